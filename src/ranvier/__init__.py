@@ -1,0 +1,1 @@
+"""Feed-forward neural networks, trained at the limit of the processor."""
