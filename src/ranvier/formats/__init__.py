@@ -1,0 +1,1 @@
+"""Files: models, tables, LETOR, FANN, ONNX and C."""

@@ -1,0 +1,200 @@
+"""NDCG, MAP, MRR and pairwise accuracy. Each is its exact mean over all the orders of tied scores."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ranvier.metrics.gains import Gain, discounts, ideal_dcg, scaled_gains, within
+from ranvier.metrics.queries import Floats, Indices, Queries, run_starts
+
+Empty = Literal["skip", "zero", "one"]
+Weights = ArrayLike | Mapping[Any, float] | None
+
+_EMPTY_SCORES = {"skip": np.nan, "zero": 0.0, "one": 1.0}
+
+
+class Judgements:
+    """Labelled queries, prepared once so that many rankings of them can be scored.
+
+    Each metric gives one value per query, in the order of `queries.ids`, and `mean` averages them.
+
+    Args:
+        y: each row's label. Above 0 is relevant, and higher is better.
+        qid: each row's query id, of any hashable type and in any order, or a `Queries`.
+        k: how many of a query's top positions count; None for all.
+        gain: NDCG's gain, "exponential" (2^label − 1) or "linear".
+        empty: a query with nothing relevant (for pairwise accuracy, with equal labels throughout) is
+            left out ("skip"; its own value is NaN), or scores "zero" or "one".
+        weights: one per query, one per row, or a mapping from query id.
+    """
+
+    def __init__(
+        self,
+        y: ArrayLike,
+        qid: Any,
+        *,
+        k: int | None = None,
+        gain: Gain = "exponential",
+        empty: Empty = "skip",
+        weights: Weights = None,
+    ) -> None:
+        if empty not in _EMPTY_SCORES:
+            raise ValueError(f"empty must be 'skip', 'zero' or 'one', not {empty!r}.")
+        self.queries = qid if isinstance(qid, Queries) else Queries(qid)
+        self.labels = self.queries.column(y, "y")
+        self.weights = self.queries.weights(weights)
+        self._k, self._gain, self._empty = k, gain, empty
+        self._dcg_parts: tuple[Floats, Floats, Floats] | None = None
+
+    def ndcg(self, scores: ArrayLike) -> Floats:
+        """Discounted cumulative gain over that of the best order."""
+        queries = self.queries
+        if self._dcg_parts is None:
+            gains = scaled_gains(self.labels, queries, self._gain)
+            ideal = ideal_dcg(gains, queries, self._k)
+            self._dcg_parts = gains, discounts(queries.positions, self._k), ideal
+        gains, discount, ideal = self._dcg_parts
+        rows, ties = self._ranked(scores)
+        return self._ratio(queries.total(ties.total(gains[rows]) / ties.size * discount), ideal)
+
+    def average_precision(self, scores: ArrayLike) -> Floats:
+        """The precisions at the relevant rows in the top k, summed, over the most that could be there."""
+        queries = self.queries
+        rows, ties = self._ranked(scores)
+        relevant = self.labels[rows] > 0
+        tied, above = ties.total(relevant), ties.above(relevant, queries.offsets[:-1])
+        # Given that a place holds a relevant row, each earlier place of its tie does with equal chance.
+        hits = above + 1 + ties.place * (tied - 1) / np.maximum(ties.size - 1, 1)
+        top = within(queries.positions, self._k)
+        precisions = queries.total(top * tied / ties.size * hits / (queries.positions + 1))
+        return self._ratio(precisions, np.minimum(queries.total(relevant), queries.total(top)))
+
+    def reciprocal_rank(self, scores: ArrayLike) -> Floats:
+        """1 over the rank of the first relevant row, and 0 if it is not in the top k."""
+        queries = self.queries
+        rows, ties = self._ranked(scores)
+        relevant = self.labels[rows] > 0
+        tied, above = ties.total(relevant), ties.above(relevant, queries.offsets[:-1])
+        can_be_first = (above == 0) & (tied > 0) & (ties.place <= ties.size - tied)
+        n, r, i = (part[can_be_first].astype(np.int64) for part in (ties.size, tied, ties.place))
+        # With r relevant among n tied rows, the first is at place i with chance C(n−1−i, r−1) / C(n, r).
+        log_factorial = np.cumsum(np.log(np.arange(queries.sizes.max() + 1).clip(1)))
+        chance = np.zeros(len(rows))
+        chance[can_be_first] = r * np.exp(
+            (log_factorial[n - 1 - i] - log_factorial[n]) + (log_factorial[n - r] - log_factorial[n - r - i])
+        )
+        reciprocal = queries.total(chance * within(queries.positions, self._k) / (queries.positions + 1))
+        return self._ratio(reciprocal, np.minimum(queries.total(relevant), 1))
+
+    def pairwise_accuracy(self, scores: ArrayLike) -> Floats:
+        """The share of pairs with different labels that are in the right order; a tie counts a half."""
+        rows, ties = self._ranked(scores)
+        query, tie = self.queries.codes[rows], ties.start
+        grade = np.unique(self.labels, return_inverse=True)[1][rows]
+        right, pairs = np.zeros((2, len(self.queries)))
+        # A pair is counted at the highest bit in which its grades differ. Moving the rows with that
+        # bit to the back keeps rows that agree so far together and in the order of their scores.
+        for bit in reversed(range(int(grade.max()).bit_length())):
+            better, prefix = (grade >> bit & 1).astype(bool), grade >> bit + 1
+            groups, level = _Runs(query, prefix), _Runs(tie, prefix)
+            beaten_by = level.above(better, groups.starts) + level.total(better) / 2
+            right += np.bincount(query, beaten_by * ~better)
+            pairs += np.bincount(query, groups.total(better) * ~better)
+            moved = np.argsort(better, kind="stable")
+            query, tie, grade = query[moved], tie[moved], grade[moved]
+        return self._ratio(right, pairs)
+
+    def mean(self, values: Floats) -> float:
+        """The weighted mean of per-query values, without the skipped queries."""
+        counted = ~np.isnan(values) & (self.weights > 0)
+        if not counted.any():
+            raise ValueError(
+                "There is no query to score: each has nothing relevant, no two different labels, "
+                "or a weight of 0. Check the labels, or pass empty='zero' or empty='one'."
+            )
+        return float(np.average(values[counted], weights=self.weights[counted]))
+
+    def _ranked(self, scores: ArrayLike) -> tuple[Indices, "_Runs"]:
+        column = self.queries.column(scores, "scores")
+        rows = self.queries.ranking(column)
+        query = np.repeat(np.arange(len(self.queries)), self.queries.sizes)
+        return rows, _Runs(query, column[rows])
+
+    def _ratio(self, reached: Floats, possible: Floats) -> Floats:
+        values: Floats = np.full(len(reached), _EMPTY_SCORES[self._empty])
+        np.divide(reached, possible, out=values, where=possible > 0)
+        return np.minimum(values, 1)
+
+
+class _Runs:
+    """Runs of consecutive rows that agree in every column. Every result has one entry per row."""
+
+    def __init__(self, *columns: NDArray[Any]) -> None:
+        starts, rows = run_starts(*columns), len(columns[0])
+        self.starts = starts
+        self._sizes = np.diff(starts, append=rows)
+        self.size = np.repeat(self._sizes, self._sizes)
+        self.start = np.repeat(starts, self._sizes)
+        self.place = np.arange(rows) - self.start
+
+    def total(self, values: NDArray[Any]) -> Floats:
+        """The sum over the row's run."""
+        return np.repeat(np.add.reduceat(values, self.starts, dtype=np.float64), self._sizes)
+
+    def above(self, flags: NDArray[np.bool_], groups: Indices) -> Indices:
+        """How many flagged rows precede the row's run, within the groups that start at `groups`."""
+        before: Indices = np.cumsum(flags) - flags
+        return before[self.start] - np.repeat(before[groups], np.diff(groups, append=len(flags)))
+
+
+def ndcg(
+    y: ArrayLike,
+    scores: ArrayLike,
+    qid: Any,
+    *,
+    k: int | None = None,
+    gain: Gain = "exponential",
+    empty: Empty = "skip",
+    weights: Weights = None,
+) -> float:
+    """Mean NDCG@k over queries. `Judgements` describes the arguments and gives per-query values."""
+    judgements = Judgements(y, qid, k=k, gain=gain, empty=empty, weights=weights)
+    return judgements.mean(judgements.ndcg(scores))
+
+
+def mean_average_precision(
+    y: ArrayLike,
+    scores: ArrayLike,
+    qid: Any,
+    *,
+    k: int | None = None,
+    empty: Empty = "skip",
+    weights: Weights = None,
+) -> float:
+    """MAP@k over queries. `Judgements` describes the arguments and gives per-query values."""
+    judgements = Judgements(y, qid, k=k, empty=empty, weights=weights)
+    return judgements.mean(judgements.average_precision(scores))
+
+
+def mean_reciprocal_rank(
+    y: ArrayLike,
+    scores: ArrayLike,
+    qid: Any,
+    *,
+    k: int | None = None,
+    empty: Empty = "skip",
+    weights: Weights = None,
+) -> float:
+    """MRR@k over queries. `Judgements` describes the arguments and gives per-query values."""
+    judgements = Judgements(y, qid, k=k, empty=empty, weights=weights)
+    return judgements.mean(judgements.reciprocal_rank(scores))
+
+
+def pairwise_accuracy(
+    y: ArrayLike, scores: ArrayLike, qid: Any, *, empty: Empty = "skip", weights: Weights = None
+) -> float:
+    """Mean share of a query's pairs in the right order. `Judgements` describes the arguments."""
+    judgements = Judgements(y, qid, empty=empty, weights=weights)
+    return judgements.mean(judgements.pairwise_accuracy(scores))
