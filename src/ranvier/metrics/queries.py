@@ -102,8 +102,9 @@ class Queries:
     def _grouped(self, rows: Indices) -> Indices:
         # A stable sort by query. Sorting packed keys is vectorised, and several times faster than argsort.
         bits = len(rows).bit_length()
-        keys: Indices = np.sort(self.codes[rows] << bits | np.arange(len(rows)))
-        return rows[keys & ((1 << bits) - 1)]
+        keys = np.sort(self.codes[rows] << bits | np.arange(len(rows)))
+        places: Indices = keys & ((1 << bits) - 1)
+        return rows[places]
 
 
 def run_starts(*columns: NDArray[Any]) -> Indices:
