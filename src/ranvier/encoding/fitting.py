@@ -1,0 +1,150 @@
+"""Choosing an encoding from the training rows."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ranvier.encoding.cells import Column, Kind, infer_kind, read_floats, read_texts
+from ranvier.encoding.encoding import Encoding
+from ranvier.encoding.inputs import CYCLES, Binned, Coded, Cycle, Input, Missing, Scaled
+from ranvier.encoding.table import Floats, Table
+
+# Up to this many columns, a sparse matrix is encoded like a dense one and gives the same model.
+SPARSE_WIDTH = 256
+# Quantiles of more rows than this are taken from a sample.
+_SAMPLE = 100_000
+_FEWEST_BINS = 4
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|index|key|no|rowid|rownames)\W*$|^unnamed: 0$|^$)|[a-z]I[dD]$"
+)
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """How finely columns are encoded.
+
+    A numeric column gets at most `bins` bins, and fewer if all together would exceed `total_bins`.
+    Of a categorical column, the `levels` commonest values with at least `level_rows` rows are kept.
+    """
+
+    bins: int = 48
+    total_bins: int = 600
+    levels: int = 1000
+    level_rows: int = 2
+
+
+def fit_encoding(X: Any, resolution: Resolution) -> Encoding:
+    """Decide what each column is and how it reaches the network."""
+    table = Table.of(X)
+    if not len(table):
+        raise ValueError("X has no rows to learn from.")
+    if table.is_sparse and len(table.names) > SPARSE_WIDTH:
+        return _fit_sparse(table)
+    kinds = [infer_kind(table, index) for index in range(len(table.names))]
+    share = resolution.total_bins // max(1, len(kinds) - kinds.count("category"))
+    bins = min(resolution.bins, share) if share >= _FEWEST_BINS else 0
+    columns: list[Column] = []
+    steps: list[Input] = []
+    for index, kind in enumerate(kinds):
+        column, inputs = (
+            _fit_category(table, index, resolution)
+            if kind == "category"
+            else _fit_number(table, index, kind, bins)
+        )
+        columns.append(column)
+        steps += inputs
+    plain = tuple(step for step in steps if isinstance(step, Scaled | Missing))
+    tables = tuple(step for step in steps if isinstance(step, Binned | Coded))
+    return Encoding(tuple(columns), plain, tables, table.named)
+
+
+def _ignored(name: str, reason: str) -> tuple[Column, list[Input]]:
+    return Column(name, "ignored", reason), []
+
+
+def _fit_category(table: Table, index: int, resolution: Resolution) -> tuple[Column, list[Input]]:
+    name = table.names[index]
+    texts, places = read_texts(table, index)
+    if len(texts) == 1:
+        return _ignored(name, "every row has the same value" if texts[0] else "every row is empty")
+    counts = np.bincount(places)
+    common = sorted(np.flatnonzero(counts >= resolution.level_rows), key=lambda i: (-counts[i], texts[i]))
+    kept = common[: resolution.levels]
+    # A few chance repeats do not make a column of names or keys into categories.
+    if counts[kept].sum() < 0.05 * len(table):
+        return _ignored(name, "nearly every row has its own value, like an identifier")
+    reason = f"{len(kept)} categories"
+    if rare := len(texts) - len(kept):
+        reason += f"; {rare} more are too rare to learn and count as unseen"
+    levels = tuple(sorted(texts[i] for i in kept))
+    return Column(name, "category", reason, levels), [Coded(index, len(levels))]
+
+
+def _fit_number(table: Table, index: int, kind: Kind, bins: int) -> tuple[Column, list[Input]]:
+    name = table.names[index]
+    values = read_floats(table, index, kind)
+    missing = int(np.isnan(values).sum())
+    known = values[np.isfinite(values)]
+    if not known.size:
+        return _ignored(name, "every row is empty" if missing == len(values) else "no value is finite")
+    if kind == "number" and _is_identifier(name, values):
+        return _ignored(name, "a different whole number in every row, under an identifier's name")
+    steps = _fit_scale(index, known, bins)
+    notes = ["scaled and binned" if len(steps) > 1 else "scaled"] if steps else ["one value"]
+    for cycle in CYCLES if kind == "date" and steps else ():
+        # A cycle that the data goes through less than once adds nothing to the date itself.
+        if np.ptp(known) > cycle.unit * cycle.period and (
+            more := _fit_scale(index, cycle(known), bins, cycle)
+        ):
+            steps += more
+            notes.append(f"with {cycle.name}")
+    if missing:
+        steps.append(Missing(index))
+        notes.append(f"{missing} missing")
+    if not steps:
+        return _ignored(name, "every row has the same value")
+    return Column(name, kind, ", ".join(notes)), steps
+
+
+def _is_identifier(name: str, values: Floats) -> bool:
+    return (
+        _IDENTIFIER_NAME.search(name) is not None
+        and bool(np.all(values == np.round(values)))
+        and len(np.unique(values)) == len(values) >= 20
+    )
+
+
+def _fit_scale(index: int, values: Floats, bins: int, cycle: Cycle | None = None) -> list[Input]:
+    low, high = float(values.min()), float(values.max())
+    if low == high:
+        return []
+    if len(values) > _SAMPLE:
+        values = np.append(np.random.default_rng(0).choice(values, _SAMPLE), (low, high))
+    values = np.sort(values)
+    first, centre, third = (float(values[round(q * (len(values) - 1))]) for q in (0.25, 0.5, 0.75))
+    # Halving first keeps the widest ranges finite.
+    scale = min(third - first, np.finfo(float).max) or high / 2 - low / 2 or high - low
+    steps: list[Input] = [Scaled(index, centre, float(scale), cycle)]
+    edges = np.unique(values)
+    if bins and len(edges) > 2:
+        if len(edges) > bins + 1:
+            edges = np.unique(values[np.linspace(0, len(values) - 1, bins + 1).round().astype(int)])
+        steps.append(Binned(index, tuple(edges.tolist()), centre, cycle))
+    return steps
+
+
+def _fit_sparse(table: Table) -> Encoding:
+    matrix = table.compressed()
+    matrix.data[~np.isfinite(matrix.data)] = 0
+    low, high = matrix.min(axis=0).toarray(), matrix.max(axis=0).toarray()
+    scales, varies = np.maximum(-low, high).tolist(), (low < high).tolist()
+    columns = tuple(
+        Column(name, "number", "scaled") if used else Column(name, "ignored", "every row has the same value")
+        for name, used in zip(table.names, varies, strict=True)
+    )
+    plain = tuple(Scaled(index, 0.0, scale) for index, scale in enumerate(scales) if varies[index])
+    return Encoding(columns, plain, (), table.named, sparse=True)

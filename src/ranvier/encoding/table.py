@@ -1,0 +1,154 @@
+"""One view of every kind of table: frames, arrays, nested lists and sparse matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, Literal
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Floats = NDArray[np.float64]
+Rows = NDArray[np.intp]
+Storage = Literal["number", "date", "category", "object"]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some rows of a user's table, read one column at a time so that it is never copied whole."""
+
+    data: Any
+    names: tuple[str, ...]
+    length: int
+    rows: Rows | None = None
+
+    @staticmethod
+    def of(X: Any) -> Table:
+        """Wrap a pandas, Polars or Arrow frame, a mapping of names to columns, or a matrix."""
+        if isinstance(X, Table):
+            return X
+        frame = nw.from_native(X, pass_through=True)
+        if isinstance(frame, nw.LazyFrame):
+            frame = frame.collect()
+        if isinstance(frame, nw.DataFrame):
+            table = Table(list(frame.iter_columns()), tuple(map(str, frame.columns)), len(frame))
+        elif isinstance(X, Mapping) and not sparse.issparse(X):
+            columns = [_array(column) for column in X.values()]
+            shapes = {str(name): column.shape for name, column in zip(X, columns, strict=True)}
+            if any(shape != columns[0].shape or len(shape) != 1 for shape in shapes.values()):
+                raise ValueError(f"The columns of X must be lists of one length. Their shapes are {shapes}.")
+            table = Table(columns, tuple(map(str, X)), len(columns[0]) if columns else 0)
+        else:
+            matrix = _matrix(X)
+            table = Table(matrix, _numbered(matrix.shape[1]), matrix.shape[0])
+        if not table.names:
+            raise ValueError(
+                f"X has 0 feature(s) (shape=({len(table)}, 0)) while a minimum of 1 is required."
+            )
+        return table
+
+    def __len__(self) -> int:
+        return self.length if self.rows is None else len(self.rows)
+
+    @property
+    def named(self) -> bool:
+        """Whether the names are the user's own. Such a table is a list of columns, any other a matrix."""
+        return isinstance(self.data, list)
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.data))
+
+    def take(self, rows: Rows) -> Table:
+        """The given rows, without copying them."""
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def compressed(self) -> Any:
+        """A copy of a sparse table as a CSR array."""
+        matrix = self.data if self.rows is None else self.data[self.rows]
+        matrix = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+        matrix.sum_duplicates()
+        return matrix
+
+    def storage(self, index: int) -> Storage:
+        """What a column's type says that it holds. Text and mixed columns are "object"."""
+        dtype = (self.data[index] if self.named else self.data).dtype
+        if isinstance(dtype, np.dtype):
+            return "number" if dtype.kind in "biufm" else "date" if dtype.kind == "M" else "object"
+        if dtype.is_float() or dtype.is_integer() or dtype in (nw.Boolean, nw.Duration):
+            return "number"
+        if dtype in (nw.Date, nw.Datetime):
+            return "date"
+        return "category" if dtype in (nw.Categorical, nw.Enum) else "object"
+
+    def floats(self, index: int) -> Floats:
+        """A column stored as numbers or dates, with NaN where it is missing and times in seconds."""
+        values = self._column(index)
+        if isinstance(values, nw.Series):
+            # pandas' nullable and Arrow-backed columns give objects, among them its own missing value.
+            series, values = values, values.to_numpy()
+            if values.dtype.kind == "O":
+                values = np.where(series.is_null().to_numpy(), np.array(None), values)
+                values = values.astype("M8[us]") if self.storage(index) == "date" else values
+        if values.dtype.kind == "M":
+            values = values - np.datetime64(0, "s")
+        if values.dtype.kind == "m":
+            values = values / np.timedelta64(1, "s")
+        return np.asarray(values, dtype=np.float64)
+
+    def distinct(self, index: int) -> tuple[list[Any], Rows]:
+        """A column's distinct cells as Python objects, and each row's place among them."""
+        column = self._column(index)
+        if isinstance(column, nw.Series):
+            cells = column.to_list()
+        else:
+            cells = list(column) if column.dtype.kind in "mM" else column.tolist()
+        try:
+            places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
+        except TypeError as error:
+            raise TypeError(
+                f"Column {self.names[index]!r} holds nested values ({error}). Every cell of the argument "
+                "must be a string, a number, a date or missing: drop the column or expand it."
+            ) from None
+        return list(places), np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+
+    def _column(self, index: int) -> Any:
+        if self.is_sparse:
+            column = self._by_column[:, [index]].toarray()[:, 0]
+        else:
+            column = self.data[index] if self.named else self.data[:, index]
+        return column if self.rows is None else column[self.rows]
+
+    @cached_property
+    def _by_column(self) -> Any:
+        return self.data.tocsc()
+
+
+@lru_cache(maxsize=4)
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"x{index}" for index in range(count))
+
+
+def _array(values: Any) -> NDArray[Any]:
+    if isinstance(values, np.ma.MaskedArray):
+        blank = np.nan if values.dtype.kind in "biuf" else np.array(None)
+        values = np.where(np.ma.getmaskarray(values), blank, values.data)
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported: give the real and imaginary parts as two columns.")
+    # NumPy spells the numbers of a mixed list as text.
+    return np.array(values, dtype=object) if array.dtype.kind in "US" and array is not values else array
+
+
+def _matrix(X: Any) -> Any:
+    matrix = X if sparse.issparse(X) else _array(X)
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"X must be a table of rows and columns, but its shape is {matrix.shape}. Reshape your data "
+            "with X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+        )
+    return sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix

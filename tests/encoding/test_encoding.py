@@ -1,0 +1,181 @@
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from ranvier.encoding import Resolution, Table, fit_encoding
+from ranvier.encoding.inputs import CYCLES
+
+ROWS = 40
+
+
+def fit(X, **resolution):
+    return fit_encoding(X, Resolution(**resolution))
+
+
+def kinds(X):
+    return {column.name: column.kind for column in fit(X).columns}
+
+
+def cells():
+    """A column of every type, as Python objects, each with a missing cell."""
+    start = dt.datetime(2020, 2, 27, 5, 30)
+    columns = {
+        "float": [i**1.5 for i in range(ROWS)],
+        "int": [i % 7 for i in range(ROWS)],
+        "bool": [i % 3 == 0 for i in range(ROWS)],
+        "text": ["abc"[i % 3] for i in range(ROWS)],
+        "moment": [start + dt.timedelta(hours=317 * i) for i in range(ROWS)],
+        "zoned": [(start + dt.timedelta(hours=31 * i)).replace(tzinfo=dt.UTC) for i in range(ROWS)],
+        "day": [start.date() + dt.timedelta(days=i) for i in range(ROWS)],
+        "time": [dt.time(i % 24, i) for i in range(ROWS)],
+        "duration": [dt.timedelta(minutes=i) for i in range(ROWS)],
+        "decimal": [Decimal(i) / 4 for i in range(ROWS)],
+    }
+    for row, column in enumerate(columns.values()):
+        column[row + 1] = None
+    return columns
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        pd.DataFrame,
+        lambda columns: pd.DataFrame(columns).convert_dtypes(),
+        lambda columns: pd.DataFrame(columns).astype({"text": "category"}),
+        lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
+        pl.DataFrame,
+        lambda columns: pl.LazyFrame(columns).cast({"text": pl.Categorical}),
+        pa.table,
+        lambda columns: [list(row) for row in zip(*columns.values(), strict=True)],
+    ],
+)
+def test_every_container_gives_the_same_inputs(build):
+    expected = fit(cells())
+    X = build(cells())
+    assert [c.kind for c in fit(X).columns] == 3 * ["number"] + ["category"] + 3 * ["date"] + 3 * ["number"]
+    assert fit(X).inputs == expected.inputs
+    assert_array_equal(expected.transform(X), expected.transform(cells()))
+    rows = np.array([5, 0, 7])
+    assert_array_equal(expected.transform(Table.of(X).take(rows)), expected.transform(X)[rows])
+
+
+def test_one_row_reads_as_it_does_among_many():
+    encoding = fit(cells())
+    together = encoding.transform(cells())
+    for row in range(12):
+        alone = pd.DataFrame({name: [column[row]] for name, column in cells().items()})
+        assert_array_equal(encoding.transform(alone)[0], together[row])
+
+
+def test_a_date_is_the_same_instant_however_it_is_held():
+    moments = pd.date_range("2021-03-01", periods=ROWS, freq="29h")
+    encoding = fit({"t": moments.to_numpy()})
+    expected = encoding.transform({"t": moments.to_numpy()})
+    elsewhere = moments.tz_localize("UTC").tz_convert("Asia/Tokyo")
+    for column in (
+        elsewhere,
+        elsewhere.astype(str),
+        moments.strftime("%Y/%m/%d %H:%M"),
+        moments.as_unit("s"),
+    ):
+        assert_array_equal(encoding.transform(pd.DataFrame({"t": column})), expected)
+
+
+def test_cycles_follow_the_calendar():
+    moments = pd.date_range("1931-01-01", "2090-01-01", freq="100003min")
+    minute, weekday, day = (cycle(Table.of({"t": moments.to_numpy()}).floats(0)) for cycle in CYCLES)
+    assert_array_equal(minute, moments.hour * 60 + moments.minute)
+    assert_array_equal(weekday, moments.day_of_week)
+    assert np.abs((day - (moments.dayofyear.to_numpy() - 1) + 9) % 365.2425 - 9).max() < 1.5
+
+
+def test_useless_columns_are_ignored_and_need_not_come_back():
+    X = {
+        "constant": [0.1] * ROWS,
+        "word": ["a"] * ROWS,
+        "empty": [None] * ROWS,
+        "name": [f"n{i}" for i in range(ROWS)],
+        "customerID": list(range(ROWS)),
+        "paid": list(range(ROWS)),
+        "present": [1, None] * (ROWS // 2),
+    }
+    assert [name for name, kind in kinds(X).items() if kind != "ignored"] == ["paid", "present"]
+    assert_array_equal(fit(X).transform({"present": X["present"], "paid": X["paid"]}), fit(X).transform(X))
+
+
+def test_text_is_read_for_what_it_holds():
+    X = {
+        "numbers": ["?", *(f" {i / 4}" for i in range(ROWS - 1))],
+        "doors": ["2", "3", "4", "2", "5+"] * 8,
+        "postcode": [f"{i % 20:05}" for i in range(ROWS)],
+        "days": [f"2020-01-{i % 28 + 1:02}" for i in range(ROWS)],
+    }
+    assert kinds(X) == {"numbers": "number", "doors": "category", "postcode": "category", "days": "date"}
+
+
+def test_text_among_numbers_is_named_when_fitting_and_later():
+    clean = {"price": np.arange(ROWS) / 3}
+    spoilt = {"price": [*clean["price"][:-1], "oops"]}
+    for call in (fit, fit(clean).transform):
+        with pytest.raises(ValueError, match=r"'price' holds numbers, but row 39 .* 'oops'"):
+            call(spoilt)
+
+
+def test_numbers_and_dates_are_not_taken_for_each_other():
+    days = {"x": np.arange(ROWS).astype("M8[D]").astype("M8[ns]")}
+    numbers = {"x": np.arange(ROWS) + 20200101}
+    for first, second in ((days, numbers), (numbers, days)):
+        with pytest.raises(ValueError, match="Column 'x' holds"):
+            fit(first).transform(second)
+
+
+def test_a_missing_column_is_named_with_its_likely_stand_in():
+    with pytest.raises(ValueError, match=r"missing the column 'age'.*'Age '"):
+        fit({"age": [1, 2], "b": [1, 2]}).transform({"Age ": [1], "b": [1]})
+
+
+def test_rare_and_unseen_categories_select_nothing():
+    encoding = fit({"c": list("aaaabbbccd")}, levels=2)
+    assert encoding.transform({"c": [*"abcdz", None]})[:, 0].tolist() == [0, 1, -1, -1, -1, -1]
+
+
+def test_whole_number_categories_survive_becoming_floats():
+    encoding = fit(pd.DataFrame({"c": pd.Categorical([7, 7, 9, 9])}))
+    assert encoding.transform({"c": [9.0, np.nan, 7.0]})[:, 0].tolist() == [1, -1, 0]
+
+
+def test_a_large_offset_costs_no_precision():
+    x = np.random.default_rng(0).random((200, 1))
+    assert_allclose(fit(x + 1e9).transform(x + 1e9), fit(x).transform(x), atol=1e-3)
+
+
+@given(st.lists(st.floats(), min_size=1, max_size=80), st.lists(st.floats(), min_size=1, max_size=20))
+def test_any_numbers_give_finite_inputs_within_their_tables(seen, later):
+    encoding = fit({"x": seen})
+    inputs = encoding.transform({"x": seen + later})
+    plain, positions = np.split(inputs, [len(encoding.plain)], axis=1)
+    assert np.all(np.abs(plain) <= 3)
+    assert np.all((positions >= 0) & (positions <= encoding.sizes))
+
+
+def test_a_narrow_sparse_matrix_is_encoded_like_a_dense_one():
+    X = sparse.random_array((ROWS, 5), density=0.4, rng=0)
+    assert_array_equal(fit(X).transform(X), fit(X.toarray()).transform(X.toarray()))
+
+
+def test_a_wide_sparse_matrix_stays_sparse():
+    X = sparse.random_array((ROWS, 2000), density=0.01, rng=0, format="csr")
+    encoding = fit(X)
+    inputs = encoding.transform(X)
+    assert inputs.nnz == X.nnz
+    assert inputs.shape == (ROWS, len(np.unique(X.indices)))
+    assert_array_equal(inputs.toarray(), encoding.transform(X.toarray()).toarray())
