@@ -95,7 +95,7 @@ def test_cycles_follow_the_calendar():
     minute, weekday, day = (cycle(Table.of({"t": moments.to_numpy()}).floats(0)) for cycle in CYCLES)
     assert_array_equal(minute, moments.hour * 60 + moments.minute)
     assert_array_equal(weekday, moments.day_of_week)
-    assert np.abs((day - (moments.dayofyear.to_numpy() - 1) + 9) % 365.2425 - 9).max() < 1.5
+    assert np.abs((day - (moments.day_of_year.to_numpy() - 1) + 9) % 365.2425 - 9).max() < 1.5
 
 
 def test_useless_columns_are_ignored_and_need_not_come_back():
