@@ -1,0 +1,104 @@
+"""What the text of one cell can mean."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+_MISSING = {"", "?", "na", "n/a", "nan", "null", "<na>", "nat", "\\n", "***"}
+_MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+# These may be real categories, but are never numbers or dates.
+_NO_VALUE = re.compile(r"[-–—.*?_]+|none|nil|missing|unknown|n\.a\.?|n\.?d\.?")  # noqa: RUF001
+
+_CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹₩₽₺]|USD|EUR|GBP|CHF"
+_NUMBER = re.compile(
+    rf"(?P<sign>[-+]?) ?(?:(?P<before>{_CURRENCY}) ?(?P<inner>-?))?"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]{0,400}\d)?\.?)(?P<power>[eE][-+]?\d+)?"
+    rf" ?(?P<after>{_CURRENCY}|%|°[CF]?|[^\W\d_]{{1,6}}(?:/[^\W\d_]{{1,3}})?)?"
+)
+# The commonest case, taken first: a point that cannot separate thousands.
+_PLAIN = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")
+_WITH_POINT = re.compile(r"(\d*|[1-9]\d{0,2}((,\d\d)*(,\d{3})+|([ ']\d{3})+))(\.\d*)?")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_NO_GROUPS = str.maketrans("", "", ", '")
+_SPACES = str.maketrans("\u00a0\u202f\u2009", "   ", "\0\ufeff\u200b")
+_SIGNS = str.maketrans("\u2212\u2019\uff0e\uff0c\uff0d", "-'.,-")
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_DATE = re.compile(
+    rf"\d{{1,4}}([-/.])\d\d?\1\d|\d{{4}}-\d\d$|\d\d?[- ]{_MONTH}\b|{_MONTH}[- ]\d|\d\d?:\d\d", re.IGNORECASE
+)
+
+
+class Number(NamedTuple):
+    """A cell's value with a decimal point and with a decimal comma; None where it cannot be read so."""
+
+    point: float | None
+    comma: float | None
+    unit: str
+
+    @property
+    def mark(self) -> str | None:
+        """The decimal mark that this cell proves, if it proves one."""
+        return "." if self.comma is None else "," if self.point is None else None
+
+
+def clean(cell: str) -> str:
+    """The cell without stray spaces, and with one spelling of each accent."""
+    if not cell.isascii() or "\0" in cell:
+        cell = unicodedata.normalize("NFC", cell.translate(_SPACES))
+    return cell.strip()
+
+
+def fold(name: str) -> str:
+    """What is left of a name when letter case and spacing do not matter."""
+    return " ".join(clean(name).casefold().split())
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in _MISSING
+
+
+def is_no_value(text: str) -> bool:
+    """Whether cleaned text stands for a missing value in a column of numbers or dates."""
+    return is_missing(text) or bool(_NO_VALUE.fullmatch(text.lower()))
+
+
+def looks_like_date(text: str) -> bool:
+    return bool(_DATE.match(text))
+
+
+def read_number(text: str) -> Number | None:
+    """Cleaned text as a number, such as `-.17`, `1,704`, `1 234,5 €`, `45%` or an accountant's `(12)`."""
+    if text.isdecimal():
+        return Number(float(text), float(text), "")
+    if _PLAIN.fullmatch(text):
+        return Number(float(text), None, "")
+    if text.lower().lstrip("+-") in ("inf", "infinity") and text[1] not in "+-":
+        return Number(float(text), float(text), "")
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    match = _NUMBER.fullmatch(text if text.isascii() else text.translate(_SIGNS))
+    if not match or (match["before"] and match["after"]) or (match["sign"] and match["inner"]):
+        return None
+    unit, sign = match["before"] or match["after"] or "", match["sign"] or match["inner"] or ""
+    point, comma = (
+        float(sign + digits.translate(_NO_GROUPS) + (match["power"] or "")) / (100 if unit == "%" else 1)
+        if _WITH_POINT.fullmatch(digits)
+        else None
+        for digits in (match["digits"], match["digits"].translate(_SWAP_MARKS))
+    )
+    return None if point is None and comma is None else Number(point, comma, unit)
+
+
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(_CURRENCY, unit))
+
+
+def is_value(text: str) -> bool:
+    """Whether cleaned text is a number or a date, as opposed to a word."""
+    number = read_number(text)
+    return looks_like_date(text) or (number is not None and not number.unit.isalpha())
+
+
+def shown(text: str) -> str:
+    """Text from a file, quoted and cut short for a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")

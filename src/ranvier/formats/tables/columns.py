@@ -1,0 +1,135 @@
+"""How a column is read: plain data that a model keeps for the files that it meets later."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.formats.tables.cells import Number, clean, fold, is_missing, is_no_value, read_number, shown
+from ranvier.formats.tables.database import literal
+from ranvier.formats.tables.dates import date_sql, read_dates
+
+Kind = Literal["number", "date", "category", "id", "text"]
+
+_COMMON_BLANKS = "('', 'NA', '?', 'NULL', 'null', 'N/A', 'n/a', '***', '\\N', '-', ' ')"
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column's meaning.
+
+    Attributes:
+        kind: an "id" is text in which only an empty cell is missing; "text" is left exactly as typed.
+        decimal: a number's decimal mark.
+        sure: whether the mark is known well enough to read `1,234` or `1.234` as over a thousand.
+        grouped: whether thousands are separated.
+        unit: what is written beside the numbers, such as `$` or `kg`.
+        lenient: whether a cell that cannot be read is missing, and not an error.
+        levels: the usual spelling of each category.
+        note: what a person should know about this reading.
+    """
+
+    name: str
+    kind: Kind
+    decimal: str = "."
+    sure: bool = False
+    grouped: bool = False
+    unit: str = ""
+    date_format: str = ""
+    lenient: bool = False
+    levels: Sequence[str] = ()
+    note: str = ""
+
+    def sql(self, cell: str) -> str | None:
+        """SQL that reads the usual cells as `parse` would, only faster, and gives NULL for the others."""
+        if self.kind == "date":
+            value = date_sql(cell, self.date_format)
+        elif self.kind == "number":
+            value = self._number_sql(cell)
+        else:
+            return None
+        return f"coalesce({value}, CASE WHEN coalesce({cell}, '') IN {_COMMON_BLANKS} THEN 'nan'::DOUBLE END)"
+
+    def _number_sql(self, cell: str) -> str:
+        text = f"replace({cell}, {literal(self.unit)}, '')" if self.unit else cell
+        group = "," if self.decimal == "." else "."
+        if self.grouped and self.sure:
+            pattern = rf"\s*-?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{self.decimal}]\d+)?\s*"
+            text = f"CASE WHEN regexp_full_match({text}, '{pattern}') THEN replace({text}, '{group}', '') END"
+        elif self.decimal == ",":
+            text = f"CASE WHEN NOT contains({cell}, '.') THEN {text} END"
+        if self.decimal == ",":
+            text = f"replace({text}, ',', '.')"
+        value = f"try_cast({text} AS DOUBLE)"
+        if self.unit == "%":
+            return f"{value} / CASE WHEN contains({cell}, '%') THEN 100 ELSE 1 END"
+        return value
+
+    def parse(self, cells: Sequence[str]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The value of each cell, and which cells could not be read."""
+        values: NDArray[Any]
+        texts = cells if self.kind == "text" else list(map(clean, cells))
+        if self.kind in ("number", "date"):
+            values = read_dates(texts, self.date_format) if self.kind == "date" else self._numbers(texts)
+            unread = np.isnan(values)
+            unread[unread] = [not is_no_value(texts[place]) for place in np.flatnonzero(unread).tolist()]
+            return values, unread
+        if self.kind == "category":
+            values = np.array(list(map(self._level, texts)), object)
+        else:
+            values = np.array([text or None for text in texts], object)
+        return values, np.zeros(len(values), bool)
+
+    def _numbers(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        return np.array([self._value(read_number(text)) for text in texts], np.float64)
+
+    def _value(self, number: Number | None) -> float | None:
+        if number is None or number.unit not in ("", self.unit):
+            return None
+        value, other = number[:2] if self.decimal == "." else number[1::-1]
+        doubtful = value is not None and other is not None and abs(value) > abs(other) and not self.sure
+        return None if doubtful else value
+
+    def _level(self, text: str) -> str | None:
+        if text in self._spellings:
+            return text
+        if is_missing(text):
+            return None
+        return self._loose_spellings.get(_loose(text), text) if self.levels else text
+
+    @cached_property
+    def _spellings(self) -> frozenset[str]:
+        return frozenset(self.levels)
+
+    @cached_property
+    def _loose_spellings(self) -> dict[str, str]:
+        return {_loose(level): level for level in reversed(self.levels)}
+
+    def complaint(self, cell: str) -> str:
+        """Why `cell` could not be read, and what to do."""
+        text = clean(cell)
+        number = read_number(text)
+        if self.kind == "date":
+            problem = f"{shown(text)} is not a date like the others ({self.date_format})."
+            if number:
+                return f"{problem} If it is a spreadsheet's day number, save the column formatted as dates."
+            return f"{problem} Correct or empty the cell, or pass --date-format."
+        if number and number.unit in ("", self.unit):
+            if number.mark is None:
+                return f"{shown(text)} may have decimals or thousands. Pass --decimal . or --decimal ,"
+            return (
+                f"{shown(text)} does not fit the decimal mark {self.decimal!r} of the other numbers. "
+                f"Correct the cell, or pass --decimal {number.mark}"
+            )
+        unit = f" in {self.unit}" if self.unit else " without a unit" if number else ""
+        return f"{shown(text)} is not a number{unit}. Correct or empty the cell."
+
+
+def _loose(text: str) -> str:
+    """A category without what spreadsheets change: letter case, leading zeros and a final `.0`."""
+    whole = re.fullmatch(r"(\d+)(?:[.,]0*)?", text)
+    return whole[1].lstrip("0") if whole else fold(text)

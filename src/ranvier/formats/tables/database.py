@@ -1,0 +1,38 @@
+"""The DuckDB connection that parses and writes tables."""
+
+import os
+from functools import cache
+
+import duckdb
+
+
+def cursor() -> duckdb.DuckDBPyConnection:
+    """A connection for one thread, which does its work on that thread."""
+    return _database(os.getpid()).cursor()
+
+
+@cache
+def _database(process: int) -> duckdb.DuckDBPyConnection:
+    """One per process, since a connection does not survive a fork."""
+    database = duckdb.connect(
+        config={
+            "threads": 1,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "enable_external_file_cache": False,
+            "temp_directory": "",
+        }
+    )
+    database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+    return database
+
+
+def literal(text: object) -> str:
+    """Text as an SQL string."""
+    return "'" + str(text).replace("'", "''").replace("\0", "") + "'"
+
+
+def path_literal(path: object) -> str:
+    """A path as an SQL string that names that file alone: DuckDB takes `a[1].csv` for a pattern."""
+    return literal("".join(f"[{letter}]" if letter in "*?[" else letter for letter in str(path)))

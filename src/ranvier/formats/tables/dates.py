@@ -1,0 +1,81 @@
+"""The spellings of dates. A date is held as microseconds since 1970, in UTC if it names a zone."""
+
+from collections.abc import Sequence
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.formats.tables.database import cursor, literal
+
+FORMATS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m"),
+    *(
+        f"{order}{year}"
+        for year in ("%Y", "%y")
+        for order in ("%d/%m/", "%m/%d/", "%d-%m-", "%m-%d-", "%d.%m.")
+    ),
+    *(
+        spelling.replace("%b", month)
+        for month in ("%b", "%B")
+        for spelling in (
+            "%d %b %Y",
+            "%d-%b-%Y",
+            "%d-%b-%y",
+            "%b %d, %Y",
+            "%b %d %Y",
+            "%b %Y",
+            "%d-%b",
+            "%b-%y",
+        )
+    ),
+    *("%H:%M", "%H:%M:%S"),
+)
+_TIMES = ("", " %H:%M:%S", "T%H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_EARLIEST = np.datetime64("1000", "us").astype(np.int64)
+
+
+def date_sql(cell: str, spelling: str) -> str:
+    """SQL for the date in `cell`, or NULL. A time may follow it, and ISO 8601 is always understood."""
+    text = cell
+    if "%y" not in spelling.lower():
+        # A leap year, so that 29-Feb is a date.
+        text, spelling = f"'2000 ' || {cell}", f"%Y {spelling}"
+    times = ("",) if "%H" in spelling or "%I" in spelling else _TIMES
+    spelt = f"try_strptime({text}, [{', '.join(literal(spelling + time) for time in times)}])"
+    iso = f"CASE WHEN regexp_matches({cell}, '^\\d{{4}}-') THEN try_cast({cell} AS TIMESTAMPTZ) END"
+    # DuckDB's %Y takes 1/2/24 for the year 24. Clamping rejects such dates without a second parse.
+    clamped = f"greatest(coalesce(epoch_us({spelt}), epoch_us({iso})), {_EARLIEST})"
+    return f"nullif({clamped}, {_EARLIEST})::DOUBLE"
+
+
+def read_dates(texts: Sequence[str], spelling: str) -> NDArray[np.float64]:
+    """Each text as a date, or NaN."""
+    with cursor() as connection:
+        connection.register("cells", {"cell": np.array(texts, object)})
+        try:
+            query = f"SELECT {date_sql('cell::VARCHAR', spelling)} AS date FROM cells"
+            dates = connection.execute(query).fetchnumpy()["date"]
+        except duckdb.InvalidInputException:
+            raise ValueError(f"{spelling!r} is not a date format. Write one like '%d/%m/%Y'.") from None
+    return np.ma.filled(dates, np.nan)
+
+
+def best_spellings(texts: Sequence[str], first: str | None) -> tuple[list[str], NDArray[np.float64]]:
+    """The spellings that read the most texts, one for each different outcome, and the first's dates."""
+    probes = texts[:: max(len(texts) // 200, 1)]
+    spellings = dict.fromkeys((first, *FORMATS) if first else FORMATS)
+    hits = {}
+    for spelling in spellings:
+        hits[spelling] = np.isfinite(read_dates(probes, spelling)).sum()
+        if hits[spelling] == len(probes) and (spelling == first or spelling.startswith("%Y")):
+            return [spelling], read_dates(texts, spelling)
+    most = max(hits.values())
+    dates = {spelling: read_dates(texts, spelling) for spelling in spellings if hits[spelling] == most}
+    fewest = min(np.isnan(values).sum() for values in dates.values())
+    outcomes: dict[bytes, str] = {}
+    for spelling, values in dates.items():
+        if np.isnan(values).sum() == fewest:
+            outcomes.setdefault(values.tobytes(), spelling)
+    best = list(outcomes.values())
+    return best, dates[best[0]]

@@ -1,0 +1,255 @@
+"""What every kind of table file gives its reader."""
+
+import difflib
+import itertools
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.formats.tables.cells import clean, fold, shown
+from ranvier.formats.tables.columns import Column
+from ranvier.formats.tables.database import cursor, literal
+from ranvier.formats.tables.options import Options
+
+MAX_COLUMNS = 20_000
+SAMPLE_ROWS = 1_000
+SAMPLE_CELLS = 50_000
+_MAX_WORKERS = 4
+
+Request = tuple[int, Column]
+T = TypeVar("T")
+
+
+class UnknownName(ValueError):
+    """A column or sheet that was asked for is not in the file."""
+
+
+@dataclass
+class Cells:
+    """Part of a column: the values already read, and the text of the other cells.
+
+    Attributes:
+        values: a number for each row, or None if no cell has been read yet.
+        codes: each row's place in `texts`, or -1 where `values` holds. None if that is everywhere.
+    """
+
+    values: NDArray[np.float64] | None
+    codes: NDArray[np.int32] | None = None
+    texts: Sequence[str] = ()
+
+    @classmethod
+    def of_text(cls, cells: Sequence[str]) -> "Cells":
+        places: dict[str, int] = defaultdict(itertools.count().__next__)
+        return cls(None, np.fromiter(map(places.__getitem__, cells), np.int32, len(cells)), list(places))
+
+    @classmethod
+    def join(cls, parts: Sequence["Cells"]) -> "Cells":
+        values = [part.values for part in parts if part.values is not None]
+        joined = cls(np.concatenate(values) if values else None)
+        if any(part.codes is not None for part in parts):
+            merged = cls.of_text([text for part in parts for text in part.texts])
+            assert merged.codes is not None
+            places = np.split(merged.codes, np.cumsum([len(part.texts) for part in parts]))
+            joined.texts = merged.texts
+            joined.codes = np.concatenate(
+                [
+                    np.full(len(part), -1, np.int32)
+                    if part.codes is None
+                    else np.append(place, np.int32(-1))[part.codes]
+                    for part, place in zip(parts, places, strict=False)
+                ]
+            )
+        return joined
+
+    def __len__(self) -> int:
+        return max(len(part) for part in (self.values, self.codes) if part is not None)
+
+    def take(self, rows: NDArray[Any] | slice) -> "Cells":
+        values = None if self.values is None else self.values[rows]
+        return Cells(values, None if self.codes is None else self.codes[rows], self.texts)
+
+    def with_texts(self, rows: NDArray[np.bool_], cells: NDArray[np.object_]) -> "Cells":
+        """These cells, but for the chosen rows, which get their text from `cells`."""
+        if not rows.any():
+            return self
+        added = Cells.of_text([*self.texts, *np.asarray(cells)[rows].tolist()])
+        assert added.codes is not None
+        codes = np.full(len(rows), -1, np.int32) if self.codes is None else self.codes
+        codes[rows] = added.codes[len(self.texts) :]
+        return Cells(self.values, codes, added.texts)
+
+    def counts(self) -> dict[str, int]:
+        """How often each text occurs."""
+        assert self.codes is not None
+        counts = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:].tolist()
+        return {text: count for text, count in zip(self.texts, counts, strict=True) if count}
+
+
+@dataclass
+class Block:
+    """Consecutive rows of the requested columns.
+
+    Attributes:
+        place: names a row, given its position in the block, as a person would look for it.
+        skipped: how many lines of each sort held no data.
+    """
+
+    columns: list[Cells]
+    place: Callable[[int], str]
+    skipped: Counter[str] = field(default_factory=Counter)
+
+
+class Table(ABC):
+    """An open file whose layout is known.
+
+    Attributes:
+        names: the columns, each name unique. One without a name is called "column 3".
+        sample: for each column, the cells of the first rows.
+        separator: that of delimited text, or None.
+        typed_numbers: columns that the file stores as numbers, whose decimal mark is thus a point.
+        roles: for formats that fix them, the "target", "query" and "document" columns.
+        features: for LETOR, the width and first index.
+        notes: what was found about the layout, for a person to check.
+    """
+
+    def __init__(self, name: str, options: Options) -> None:
+        self.name, self.options = name, options
+        self.names: list[str] = []
+        self.sample: list[Sequence[str]] = []
+        self.has_header = True
+        self.separator: str | None = None
+        self.typed_numbers: set[int] = set()
+        self.roles: dict[str, list[str]] = {}
+        self.features: tuple[int, int] | None = None
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def blocks(self, requests: Sequence[Request]) -> Iterator[Block]:
+        """All rows in order, in blocks of bounded size. A request is a column's index and its meaning."""
+
+    def find(self, name: str, *, or_position: bool = False) -> int:
+        """The index of the column with this name, whatever its letter case and spacing."""
+        if name in self.names:
+            return self.names.index(name)
+        folded = [fold(known) for known in self.names]
+        if folded.count(fold(name)) == 1:
+            return folded.index(fold(name))
+        if or_position and name.isdecimal() and 1 <= int(name) <= len(self.names):
+            return int(name) - 1
+        advice = suggestion(name, self.names)
+        if not self.has_header:
+            advice = f"No header was found, so its columns go by position, 1 to {len(self.names)}. "
+            advice += "If it has one, pass --header-row."
+        raise UnknownName(f"{self.name} has no column {shown(name)}. {advice}")
+
+    def _name_columns(self, header: Sequence[str]) -> None:
+        self._check_width(len(header))
+        names: dict[str, None] = {}
+        repeated = []
+        for index, cell in enumerate(header):
+            base = " ".join(clean(cell).split()) or positional_name(index)
+            name, copy = base, 1
+            while name in names:
+                name, copy = f"{base} ({copy + 1})", copy + 1
+            names[name] = None
+            repeated += [f"column {index + 1} is {shown(name)}"] * (copy > 1)
+        self.names = list(names)
+        if repeated:
+            self.notes.append(
+                f"Repeated names are numbered: {', '.join(repeated[:3])}{', ...' * (len(repeated) > 3)}"
+            )
+
+    def _check_width(self, columns: int) -> None:
+        if columns > MAX_COLUMNS:
+            raise ValueError(f"{self.name} has {columns:,} columns, past the limit of {MAX_COLUMNS:,}.")
+
+
+def positional_name(index: int) -> str:
+    return f"column {index + 1}"
+
+
+def sample_rows(columns: int) -> int:
+    return max(20, min(SAMPLE_ROWS, SAMPLE_CELLS // max(columns, 1)))
+
+
+def suggestion(name: str, known: Sequence[str]) -> str:
+    folded = {fold(candidate): candidate for candidate in known}
+    close = difflib.get_close_matches(fold(name), folded, 1) or [key for key in folded if fold(name) in key]
+    if close:
+        return f"Did you mean {shown(folded[close[0]])}?"
+    return f"It has {', '.join(map(shown, known[:12]))}{' and more' * (len(known) > 12)}."
+
+
+class Wanted(NamedTuple):
+    """A column to fetch.
+
+    Attributes:
+        text: SQL for a cell's text.
+        value: SQL for its value, which is NULL where the text is needed. None for a column of text.
+        sample: some of its cells.
+    """
+
+    text: str
+    value: str | None
+    sample: Sequence[str] = ()
+
+
+def query_cells(source: str, wanted: Sequence[Wanted]) -> list[Cells]:
+    """The wanted columns of an SQL source."""
+
+    def fetch(expressions: Iterable[str]) -> Iterator[NDArray[Any]]:
+        columns = ", ".join(f"{expression} AS v{place}" for place, expression in enumerate(expressions))
+        with cursor() as connection:
+            return iter(connection.execute(f"SELECT {columns} FROM {source}").fetchnumpy().values())
+
+    expressions: list[str] = []
+    usual = [[] if column.value else _usual_texts(column.sample) for column in wanted]
+    for (text, value, _), texts in zip(wanted, usual, strict=True):
+        if texts:
+            # Fetching a code for each usual text spares Python a string per cell.
+            code = f"enum_code(try_cast({text} AS ENUM({', '.join(map(literal, texts))})))"
+            expressions += [code, f"CASE WHEN v{len(expressions)} IS NULL THEN coalesce({text}, '') END"]
+        else:
+            expressions.append(value or f"coalesce({text}, '')")
+    arrays, columns, unread = fetch(expressions), [], {}
+    for column, texts in zip(wanted, usual, strict=True):
+        array = next(arrays)
+        if texts:
+            cells = Cells(None, np.asarray(array, np.int32), texts)
+            columns.append(cells.with_texts(np.ma.getmaskarray(array), next(arrays)))
+        elif column.value:
+            if np.ma.is_masked(array):
+                unread[len(columns)] = np.ma.getmaskarray(array)
+            columns.append(Cells(np.asarray(array)))
+        else:
+            columns.append(Cells.of_text(array.tolist()))
+    # Few files have numbers or dates that the SQL leaves unread, so their text is a second query.
+    for place, array in zip(unread, fetch(wanted[i].text for i in unread) if unread else (), strict=True):
+        columns[place] = columns[place].with_texts(unread[place], array)
+    return columns
+
+
+def _usual_texts(sample: Sequence[str]) -> list[str]:
+    texts = [text for text in dict.fromkeys(sample) if "\0" not in text]
+    return texts if 4 * len(texts) <= len(sample) else []
+
+
+def in_parallel(work: Callable[[T], Block], pieces: Iterable[T]) -> Iterator[Block]:
+    """`map`, on threads that run a bounded distance ahead of the caller."""
+    from joblib import cpu_count
+
+    workers = min(cpu_count(), _MAX_WORKERS)
+    pending: deque[Future[Block]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for piece in pieces:
+            pending.append(pool.submit(work, piece))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
