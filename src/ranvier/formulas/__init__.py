@@ -1,0 +1,1 @@
+"""The mathematics, written once: expressions, and the activations, losses and rules made of them."""

@@ -1,0 +1,73 @@
+"""Starting values for a layer's weights and biases."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TypeAlias, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.formulas import activations
+from ranvier.formulas.arguments import check_number, look_up
+
+#: Weights of shape (fan_in, fan_out), and biases of shape (fan_out,).
+Start: TypeAlias = tuple[NDArray[np.float64], NDArray[np.float64]]
+
+
+@dataclass(frozen=True)
+class Initializer(ABC):
+    @abstractmethod
+    def draw(self, random: "np.random.Generator", fan_in: int, fan_out: int) -> Start: ...
+
+
+@final
+class Glorot(Initializer):
+    """Uniform with variance 2 / (fan_in + fan_out); biases at zero."""
+
+    def draw(self, random: "np.random.Generator", fan_in: int, fan_out: int) -> Start:
+        limit = math.sqrt(6 / (fan_in + fan_out))
+        return random.uniform(-limit, limit, (fan_in, fan_out)), np.zeros(fan_out)
+
+
+@final
+class He(Initializer):
+    """Normal with variance 2 / fan_in; biases at zero."""
+
+    def draw(self, random: "np.random.Generator", fan_in: int, fan_out: int) -> Start:
+        return random.normal(0, math.sqrt(2 / fan_in), (fan_in, fan_out)), np.zeros(fan_out)
+
+
+@final
+@dataclass(frozen=True)
+class Uniform(Initializer):
+    """Weights and biases alike, between `low` and `high`."""
+
+    low: float = -0.5
+    high: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_number("high", self.high, at_least=check_number("low", self.low))
+
+    def draw(self, random: "np.random.Generator", fan_in: int, fan_out: int) -> Start:
+        values = random.uniform(self.low, self.high, (fan_in + 1, fan_out))
+        return values[:-1], values[-1]
+
+
+NAMED: dict[str, Initializer] = {"glorot": Glorot(), "he": He(), "uniform": Uniform()}
+
+_RECTIFIERS = (
+    activations.ReLU,
+    activations.LeakyReLU,
+    activations.ELU,
+    activations.GELU,
+    activations.SiLU,
+    activations.Mish,
+)
+
+
+def get(initializer: str | Initializer | None, activation: activations.Activation) -> Initializer:
+    """The named start; by default He before a rectifier, and Glorot before anything else."""
+    if initializer is None:
+        return He() if isinstance(activation, _RECTIFIERS) else Glorot()
+    return initializer if isinstance(initializer, Initializer) else look_up("initializer", initializer, NAMED)
