@@ -1,0 +1,36 @@
+"""The choice of who runs programs, and on how many threads."""
+
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from ranvier.engine import machine
+from ranvier.engine.native.helpers import MAX_THREADS
+from ranvier.engine.program import Loop, Phase, Runnable
+from ranvier.engine.reference import ReferenceProgram
+from ranvier.engine.vector.builder import Target
+from ranvier.formulas.arguments import check_count, look_up
+
+HAS_COMPILER = find_spec("llvmlite") is not None
+if HAS_COMPILER:
+    from ranvier.engine.native import compiler
+    from ranvier.engine.native.linker import NativeProgram
+
+_LEVELS = {level: level for level in ("host", "avx2", "sse2", "reference")}
+
+
+def target() -> Target | None:
+    """The processor that code is emitted for, or None where the NumPy reference runs."""
+    level = look_up("RANVIER_TARGET", os.environ.get("RANVIER_TARGET") or "host", _LEVELS)
+    return compiler.host(level) if HAS_COMPILER and level != "reference" else None
+
+
+def link(work: Sequence[Phase] | Loop) -> Runnable:
+    chosen = target()
+    return ReferenceProgram(work) if chosen is None else NativeProgram(work, chosen)
+
+
+def thread_limit(n_threads: int | None) -> int:
+    """The most threads that a call may use. None or -1 asks for all that the process is allowed."""
+    asked = MAX_THREADS if n_threads is None or n_threads == -1 else check_count("n_threads", n_threads)
+    return min(asked, MAX_THREADS, machine.cpu_allowance())

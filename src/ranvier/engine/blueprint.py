@@ -1,0 +1,94 @@
+"""A network's shape, and where each of its parameters lies in one flat array."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ranvier.engine.buffers import Array, padded
+from ranvier.formulas.layers import Layer
+
+Kind = Literal["weights", "biases", "scales"]
+
+MAX_LAYERS = 1_000
+
+
+class Region(NamedTuple):
+    """A matrix inside the flat array. Optimizer state and gradients lie at the same place in theirs."""
+
+    offset: int
+    rows: int
+    stride: int
+
+    def of(self, flat: Array) -> Array:
+        return flat[self.offset : self.offset + self.rows * self.stride].reshape(self.rows, self.stride)
+
+
+class Blueprint:
+    """Level 0 is the inputs, and level `i + 1` is the outputs of layer `i`."""
+
+    def __init__(self, n_inputs: int, layers: Sequence[Layer], dtype: np.dtype[Any]) -> None:
+        if not 1 <= len(layers) <= MAX_LAYERS:
+            raise ValueError(f"A network has from 1 to {MAX_LAYERS:,} layers, not {len(layers):,}.")
+        self.layers, self.dtype = tuple(layers), dtype
+        self.widths = [n_inputs, *(layer.units for layer in layers)]
+        self.activations = [layer.activation.graph for layer in layers]
+        #: The levels that each layer reads.
+        self.sources = [
+            range(0 if layer.shortcut else index, index + 1) for index, layer in enumerate(layers)
+        ]
+        self.regions: list[dict[Kind, Region]] = []
+        self.size = 0
+        for index, layer in enumerate(layers):
+            fan_in = (
+                sum(self.widths[level] for level in self.sources[index]) + sum(layer.sizes) - len(layer.sizes)
+            )
+            self._check(index, fan_in)
+            stride = padded(layer.units, dtype)
+            self.regions.append({"weights": self._claim(fan_in, stride), "biases": self._claim(1, stride)})
+            if layer.scaled:
+                self.regions[-1]["scales"] = self._claim(fan_in, 1)
+
+    def view(self, flat: Array, index: int, kind: Kind) -> Array:
+        """One layer's part of `flat`, without padding: a matrix for weights, and otherwise a vector."""
+        matrix = self.regions[index][kind].of(flat)
+        if kind == "scales":
+            return matrix[:, 0]
+        return (
+            matrix[:, : self.layers[index].units]
+            if kind == "weights"
+            else matrix[0, : self.layers[index].units]
+        )
+
+    def cost(self, sparse_values: float | None = None) -> float:
+        """About how many multiply-adds take one row forward, if it has that many values or else is dense."""
+        first = self.layers[0]
+        dense_values = self.widths[0] + sum(first.ordered)
+        fan_ins = [dense_values if sparse_values is None else sparse_values]
+        fan_ins += [regions["weights"].rows for regions in self.regions[1:]]
+        return sum(
+            (fan_in + 16) * regions["biases"].stride
+            for fan_in, regions in zip(fan_ins, self.regions, strict=True)
+        )
+
+    def _claim(self, rows: int, stride: int) -> Region:
+        region = Region(self.size, rows, stride)
+        self.size += padded(rows * stride, self.dtype)
+        return region
+
+    def _check(self, index: int, fan_in: int) -> None:
+        layer = self.layers[index]
+        if layer.mask is not None and layer.mask.shape != (fan_in, layer.units):
+            raise ValueError(
+                f"Layer {index} has weights of shape {(fan_in, layer.units)}, but a mask of shape {layer.mask.shape}."
+            )
+        if (layer.sizes or layer.scaled) and (index > 0 or any(other.shortcut for other in self.layers)):
+            raise ValueError("A Lookup layer must come first, in a network without shortcuts.")
+        if len(layer.sizes) > self.widths[0]:
+            raise ValueError(
+                f"The Lookup layer has {len(layer.sizes)} tables, but only {self.widths[0]} inputs."
+            )
+        if layer.dropout and index == len(self.layers) - 1:
+            raise ValueError(
+                "Dropout on the last layer would drop the predictions. Put it on a hidden layer."
+            )

@@ -1,0 +1,313 @@
+"""Training as one program: gather, forward, loss, backward and update, batch after batch."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ranvier.engine import backend
+from ranvier.engine.blueprint import Blueprint
+from ranvier.engine.buffers import Array, cell, zeros
+from ranvier.engine.circuit import FEW_ROWS, Circuit
+from ranvier.engine.data import Data, Form
+from ranvier.engine.feed import Feed, Limits
+from ranvier.engine.pace import WORK_PER_THREAD, Pace
+from ranvier.engine.program import JOB, PROGRESS, Loop, Pass, Phase, Slot, Stage, Whole, serial
+from ranvier.engine.stages.apply import Apply, Noise
+from ranvier.engine.stages.randomness import Shuffle
+from ranvier.engine.stages.transfer import Total
+from ranvier.engine.sweep import grain_of
+from ranvier.engine.updates import Recipe, Updates
+from ranvier.formulas import ops
+from ranvier.formulas.expr import Operand, variable
+from ranvier.formulas.graph import Graph, Node
+
+#: The most epochs that one call can report on.
+MAX_EPOCHS = 1024
+#: A batch up to the first size is one block, and a larger one is cut into blocks of the second.
+_LARGEST_BLOCK, _BLOCK = 512, 256
+
+
+class Method(NamedTuple):
+    """How to train, as plain data."""
+
+    #: As given by `Loss.of_sums` and `Optimizer.graph`; and the rate's factor, over `epoch` and `step`.
+    loss: Graph
+    rule: Graph
+    schedule: Graph = Graph.of(1)
+    l2: float = 0.0
+    clip_norm: float | None = None
+    #: The decay of an exponential average of the parameters.
+    average: float | None = None
+    #: Whether each batch is divided by its own weight, penalty included, as scikit-learn does.
+    weighs_batches: bool = False
+    seed: int = 0
+
+
+class State:
+    """All that training remembers besides the parameters."""
+
+    def __init__(self, parameters: Array, initial: tuple[float, ...] = ()) -> None:
+        self._parameters = parameters
+        self.progress = np.zeros(1, PROGRESS)
+        #: Where the method averages the parameters, the array that it does so in.
+        self.average: Array | None = None
+        self.start_rule(initial)
+
+    def start_rule(self, initial: tuple[float, ...]) -> None:
+        #: For each number that the rule keeps per parameter, an array laid out like the parameters.
+        self.slots = zeros((len(initial), len(self._parameters)), self._parameters.dtype)
+        for slot, value in zip(self.slots, initial, strict=True):
+            if value:
+                slot[...] = value
+        self.progress["step"] = 0
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [*self.slots, *([] if self.average is None else [self.average])]
+
+
+class Blocks(NamedTuple):
+    """How batches of some size are run. It depends on that size alone, and so does the order of sums."""
+
+    size: int
+    #: Whether a batch may take several.
+    are_many: bool
+
+    @classmethod
+    def for_batch(cls, rows: int) -> "Blocks":
+        if rows > _LARGEST_BLOCK:
+            return cls(_BLOCK, True)
+        return cls(1 if rows == 1 else FEW_ROWS if rows <= FEW_ROWS else 1 << (rows - 1).bit_length(), False)
+
+
+class Descent:
+    """The training program for one network, method, form of data and size of block.
+
+    With a `guard`, it makes single steps that can be undone, and tests the targets and the result itself.
+    """
+
+    def __init__(
+        self, blueprint: Blueprint, parameters: Array, state: State, method: Method, form: Form,
+        blocks: Blocks, threads: int, *, guard: Limits | None = None,
+    ) -> None:  # fmt: skip
+        is_guarded = guard is not None
+        self._blueprint, self._blocks, self._threads = blueprint, blocks, threads
+        self._arrays, self.progress = [parameters, *state.arrays], state.progress
+        self.job = job = np.zeros(1, JOB)
+        job["block_size"] = blocks.size
+        self.records = np.zeros((1 if is_guarded else MAX_EPOCHS, 2))
+        self._offsets = Slot(np.int64)
+        self._pace: Pace | None = None
+        self._cells = {name: cell(0.0) for name in ("batch_loss", "batch_weight", "mean_weight", "clip")}
+
+        noise = Noise(method.seed, self.progress["step"], job["done"])
+        circuit = Circuit(blueprint, parameters, (blocks.size,), is_sparse=form.inputs is None, noise=noise)
+        self._feed = Feed(circuit, form, job["position"], alarm=self.progress["loss"])
+        self._shuffle = Shuffle(self._feed.order, cell(0), method.seed, self.progress["epoch"], cell(-1))
+        rows = self._through_rows(circuit, method.loss, guard)
+
+        rule, bookkeeping = self._bookkeeping(method, is_weighted=form.weights is not None)
+        recipe = Recipe(
+            rule, method.l2 > 0, method.clip_norm is not None, method.average is not None, is_guarded
+        )
+        self._updates = Updates(
+            circuit, recipe, self._arrays, self._cells, job["rows"], threads, spans_blocks=blocks.are_many
+        )
+        block = [*rows, self._updates.accumulate()]
+        closing = [serial(bookkeeping), *self._updates.apply(method.clip_norm, derive=not is_guarded)]
+        if recipe.has_l2:
+            closing.append(
+                serial(
+                    self._updates.total("squares", self._cells["penalty_factor"], self.progress["penalty"])
+                )
+            )
+        if is_guarded:  # zero times a sum that is not finite is NaN
+            closing.append(serial(self._updates.total("checks", cell(0.0), self.progress["loss"])))
+        opening = [] if is_guarded else [serial(self._shuffle)]
+        prepare = circuit.prepare(len(blueprint.layers))
+        self.program = backend.link(
+            Loop(prepare, opening, block, closing, self.progress, job, self._offsets, self.records)
+        )
+
+    def bind(self, data: Data, batch_size: int, mean_weight: float = 1.0) -> None:
+        """Take rows in the order given, `batch_size` at a time. A batch's loss is divided by `mean_weight`."""
+        if not self._blocks.are_many and min(batch_size, len(data)) > self._blocks.size:
+            raise ValueError("The batch is larger than the block that this program was made for.")
+        self._feed.bind(data)
+        self._feed.set_order(None)
+        self._offsets.bind(None)
+        self._rows, self._cost = (
+            len(data),
+            training_cost(self._blueprint, data, min(batch_size, self._blocks.size)),
+        )
+        self._cells["mean_weight"][0], self._shuffle.rows[0] = mean_weight, 0
+        self.job[["groups", "batch_size", "order_stride", "max_epochs", "max_blocks", "goal"]] = (
+            len(data), batch_size, 0, 1, len(data), -np.inf,
+        )  # fmt: skip
+        self._last_ordered_epoch = np.inf
+        self.drop_batch()
+
+    def shuffle(self) -> None:
+        """Draw a new order for each epoch, from the method's seed and the epoch's number."""
+        self._feed.set_order(np.zeros(self._rows, np.int64))
+        self._shuffle.rows[0], self._shuffle.shuffled_epoch[0] = self._rows, -1
+
+    def follow(self, orders: Array) -> None:
+        """Take the rows in the given orders: one for this epoch, and one for each of the next few.
+
+        An order may leave rows out, or repeat them.
+        """
+        is_matrix = orders.dtype.kind in "iu" and orders.ndim == 2 and orders.size
+        if not is_matrix or orders.min() < 0 or orders.max() >= self._rows:
+            raise ValueError(f"An epoch's order must be a vector of row numbers from 0 to {self._rows - 1}.")
+        if not self._blocks.are_many and min(self.job["batch_size"][0], orders.shape[1]) > self._blocks.size:
+            raise ValueError(
+                "An epoch's order is longer than the data, and the batch with it. Use a smaller batch."
+            )
+        self._feed.set_order(orders.astype(np.int64).ravel())
+        self._shuffle.rows[0] = 0
+        self.job["order_epoch"] = self.progress["epoch"]
+        self.job["groups"] = self.job["order_stride"] = orders.shape[1]
+        self._last_ordered_epoch = self.progress["epoch"][0] + len(orders)
+
+    def advance(self, epochs: int, seconds: float = np.inf, goal: float = -np.inf) -> None:
+        """Train for about 100 ms, or less: `epochs`, `seconds`, or until an epoch's loss is `goal` or lower."""
+        if self._pace is None:
+            self._pace = Pace(self.program, self._cost, self._threads)
+        if self.progress["batch"][0] * self.job["batch_size"][0] >= self.job["groups"][0]:
+            self.restart_epoch()  # the place that was reached is not in this data
+        self.job["max_epochs"] = min(
+            epochs, len(self.records), self._last_ordered_epoch - self.progress["epoch"][0]
+        )
+        self.job["goal"] = goal
+        self._pace.run(self.job["max_blocks"].fill, self.job["blocks_run"].item, seconds)
+
+    def run_epoch(self, is_short: bool = False) -> bool:
+        """Train to the end of an epoch, and tell whether that was reached without diverging."""
+        epoch = self.progress["epoch"].item()
+        if is_short:
+            self.program.run()
+        while self.progress["epoch"].item() == epoch and not self.has_diverged:
+            self.advance(1)
+        return not self.has_diverged
+
+    @property
+    def has_diverged(self) -> bool:
+        """Whether the last batch, which is then complete, left a loss that is not finite."""
+        _, _, _, loss, penalty, _ = self.progress.item()
+        return not math.isfinite(loss + penalty) and not self.job["done"][0]
+
+    def release(self) -> None:
+        self._feed.release()
+
+    def drop_batch(self) -> None:
+        """Forget the blocks of a batch that was left half done, so that it starts again."""
+        if self.job["done"][0]:
+            self._updates.stored[...] = self._cells["batch_loss"][0] = self._cells["batch_weight"][0] = 0
+            self.job["done"] = 0
+
+    def restart_epoch(self) -> None:
+        self.progress[["batch", "loss", "penalty"]] = 0, 0, 0
+
+    def undo(self) -> None:
+        """Take back the last step of a guarded program."""
+        for index, layer in enumerate(self._blueprint.layers):
+            for kind, region in self._blueprint.regions[index].items():
+                if not layer.frozen and (layer.bias or kind != "biases"):
+                    for array, old in zip(self._arrays, self._updates.undo, strict=True):
+                        region.of(array)[...] = region.of(old)
+
+    def _through_rows(self, circuit: Circuit, loss: Graph, guard: Limits | None) -> list[Phase]:
+        """Forward, loss and backward for a block, and the sums of its losses and weights."""
+        layers, rows = self._blueprint.layers, self.job["rows"]
+        back_to = next((index + 1 for index, layer in enumerate(layers) if not layer.frozen), len(layers))
+        losses, deltas = circuit.column(), circuit.buffer(layers[-1].units)
+        stages = [
+            *self._feed.stages,
+            *circuit.forward(len(layers), back_to),
+            self._feed.loss(loss, losses, deltas, guard),
+        ]
+        stages += circuit.backward(deltas, back_to)
+        totals = [Total(Whole(losses), rows, cell(1.0), self._cells["batch_loss"])]
+        if "weights" in self._feed.blocks:
+            totals.append(
+                Total(Whole(self._feed.blocks["weights"]), rows, cell(1.0), self._cells["batch_weight"])
+            )
+        return [
+            Phase([Pass(stages, rows, 4, grain_of(self._blueprint))], parallel=self._blocks.size > 4),
+            serial(*totals),
+        ]
+
+    def _bookkeeping(self, method: Method, is_weighted: bool) -> tuple[Graph, Stage]:
+        """The rule without its parts that are the same for all parameters, and the stage that computes those."""
+        rule, names, graph = _once_per_step(method._replace(seed=0), is_weighted)
+        known = {name: self.progress[name] for name in ("step", "epoch", "rate", "loss")}
+        known |= {name: self.job[name] for name in ("groups", "first_group", "batch_groups")}
+        outputs = [
+            known[name] if name in known else self._cells.setdefault(name, cell(0.0)) for name in names
+        ]
+        return rule, Apply(graph, known | self._cells, outputs)
+
+
+def training_cost(blueprint: Blueprint, data: Data, rows: int) -> float:
+    """About how many multiply-adds a step on `rows` rows takes."""
+    return 3 * rows * blueprint.cost(data.sparse_values) + 8 * blueprint.size
+
+
+def useful_threads(blueprint: Blueprint, data: Data, blocks: Blocks, n_threads: int | None) -> int:
+    return max(
+        1,
+        min(
+            backend.thread_limit(n_threads),
+            int(training_cost(blueprint, data, blocks.size) / WORK_PER_THREAD / 2),
+        ),
+    )
+
+
+@lru_cache(256)
+def _once_per_step(method: Method, is_weighted: bool) -> tuple[Graph, tuple[str, ...], Graph]:
+    """The rule, and the names and formulas of the numbers that are worked out once a step, in float64."""
+    step, groups = variable("step") + 1, variable("batch_groups")
+    weight = (
+        variable("batch_weight")
+        if method.weighs_batches and is_weighted
+        else groups * variable("mean_weight")
+    )
+    mean = ops.where(weight > 0, 1 / weight, 0)
+    l2 = method.l2 * (mean if method.weighs_batches else 1)
+    epoch = variable("epoch") + (variable("first_group") + groups * 0.5) / variable("groups")
+    values: dict[str, Operand] = {
+        "mean": mean,
+        "l2": l2,
+        "penalty_factor": 0.5 * l2 * groups,
+        "step_rate": variable("rate") * method.schedule.substitute(epoch=epoch, step=step)[0],
+        "loss": variable("loss") + variable("batch_loss") * mean * groups,
+        "batch_loss": 0,
+        "batch_weight": 0,
+    }
+    if method.average is not None:
+        values["share"] = (1 - method.average) / (1 - method.average**step)
+    rule, hoisted = _hoist(method.rule)
+    values |= {f"step{index}": value for index, value in enumerate(hoisted.substitute(step=step))}
+    return rule, tuple(values), Graph.of(*values.values(), slopes=False)
+
+
+def _hoist(rule: Graph) -> tuple[Graph, Graph]:
+    """Split off the largest parts of `rule` that depend on `step` alone. It reads them as `step0`, `step1`..."""
+    reads: list[frozenset[str]] = []
+    for node in rule.nodes:
+        own = {node.value} if node.op == "variable" else {node.op} if node.op in _PER_PARAMETER else set()
+        reads.append(frozenset(own).union(*(reads[arg] for arg in node.args)))
+    used = {
+        arg for node, names in zip(rule.nodes, reads, strict=True) if names != {"step"} for arg in node.args
+    }
+    parts = sorted(index for index in used | set(rule.results) if reads[index] == {"step"})
+    nodes = list(rule.nodes)
+    for number, index in enumerate(parts):
+        nodes[index] = Node("variable", value=f"step{number}")
+    return Graph.of(*rule._replace(nodes=tuple(nodes)).substitute()), rule._replace(results=tuple(parts))
+
+
+_PER_PARAMETER = ("per_unit", "row_sum", "row_max")

@@ -1,0 +1,48 @@
+"""Object code on disk, in the user's own cache folder. Any trouble here only means compiling again."""
+
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+#: An entry is 2 to 20 kB. Past this many, the oldest half go.
+MAX_ENTRIES = 2_000
+_DIGEST = hashlib.sha256().digest_size
+
+
+def folder() -> Path:
+    return Path(os.environ.get("RANVIER_CACHE") or platformdirs.user_cache_dir("ranvier"))
+
+
+def key(*everything_that_shaped_the_code: str) -> str:
+    return hashlib.sha256("\0".join(everything_that_shaped_the_code).encode()).hexdigest()
+
+
+def read(name: str) -> bytes | None:
+    """The entry, if it is whole and nobody else could have written it."""
+    with suppress(OSError), (folder() / f"{name}.o").open("rb") as file:
+        status = os.fstat(file.fileno())
+        if not hasattr(os, "getuid") or (status.st_uid in (0, os.getuid()) and not status.st_mode & 0o022):
+            digest, binary = file.read(_DIGEST), file.read()
+            return binary if digest == _seal(name, binary) else None
+    return None
+
+
+def write(name: str, binary: bytes) -> None:
+    home = folder()
+    with suppress(OSError):
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=home, prefix=name, suffix=".o", delete=False) as file:
+            file.write(_seal(name, binary) + binary)
+        Path(file.name).replace(home / f"{name}.o")
+        entries = list(home.glob("[0-9a-f]" * len(name) + "*.o"))
+        if len(entries) > MAX_ENTRIES:
+            for entry in sorted(entries, key=lambda path: path.stat().st_mtime)[: -MAX_ENTRIES // 2]:
+                entry.unlink(missing_ok=True)
+
+
+def _seal(name: str, binary: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + binary).digest()

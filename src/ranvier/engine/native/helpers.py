@@ -1,0 +1,88 @@
+"""The helper threads, which all programs share. One caller at a time can have them."""
+
+import atexit
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ranvier.engine.buffers import address_of, zeros
+from ranvier.engine.native.runtime import MAILBOX_WORDS, Mail
+
+MAX_THREADS = 64
+
+
+class Helpers:
+    """Each helper sleeps on a lock, and spins in native code at its mailbox while it is wanted."""
+
+    def __init__(self) -> None:
+        self._mailboxes = zeros((MAX_THREADS - 1, MAILBOX_WORDS), np.int64)
+        self.address = address_of(self._mailboxes)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start with no threads, as a forked child must."""
+        self._in_use = threading.Lock()
+        self._threads: list[tuple[threading.Thread, threading.Lock]] = []
+        self._leaving = False
+        self._mailboxes[...] = 0
+
+    def lend(self, count: int, serve: Callable[[Any], None], work: Callable[[int], None]) -> None:
+        """Call `work` with the number of helpers that are free to join it, at most `count`."""
+        if self._in_use.locked():
+            return work(0)
+        with self._in_use:
+            try:
+                with suppress(RuntimeError):  # the system has no more threads to give
+                    while len(self._threads) < count:
+                        self._start(serve)
+                self._mailboxes[:count, Mail.WANTED] = 1
+                for _, bell in self._threads[:count]:
+                    _ring(bell)
+                return work(min(count, len(self._threads)))
+            finally:
+                self._mailboxes[:count, Mail.WANTED] = 0
+
+    def dismiss(self) -> None:
+        """End the threads, unless they are at work."""
+        if self._in_use.acquire(blocking=False):
+            self._leaving = True
+            for _, bell in self._threads:
+                _ring(bell)
+            for thread, _ in self._threads:
+                thread.join()
+            self._threads, self._leaving = [], False
+            self._in_use.release()
+
+    def _start(self, serve: Callable[[Any], None]) -> None:
+        mailbox, bell = self._mailboxes[len(self._threads)], threading.Lock()
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
+        mailbox[Mail.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        address = ctypes.c_void_p(address_of(mailbox))
+
+        def live() -> None:
+            while bell.acquire() and not self._leaving:
+                serve(address)
+
+        thread = threading.Thread(target=live, name="ranvier-helper", daemon=True)
+        thread.start()
+        self._threads.append((thread, bell))
+
+
+def _ring(bell: threading.Lock) -> None:
+    if bell.locked():
+        bell.release()
+
+
+HELPERS = Helpers()
+atexit.register(HELPERS.dismiss)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=HELPERS.dismiss, after_in_child=HELPERS.reset)

@@ -1,0 +1,78 @@
+"""The NumPy back end: the reference in tests, and the fallback where llvmlite has no wheel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ranvier.engine.program import Argument, Loop, Phase, Slot, Span, Whole
+
+
+class ReferenceProgram:
+    def __init__(self, work: Sequence[Phase] | Loop) -> None:
+        self._work = work
+
+    def run(self) -> None:
+        with np.errstate(all="ignore"):
+            if isinstance(self._work, Loop):
+                _train(self._work)
+            else:
+                _run(self._work)
+
+    def run_on(self, threads: int) -> int:
+        self.run()
+        return 1
+
+
+def _run(phases: Sequence[Phase]) -> None:
+    for stages, rows, _, grain in (each for phase in phases for each in phase.passes):
+        for first in range(0, rows[0], grain):
+            span = Span(first, min(grain, int(rows[0]) - first))
+            for stage in stages:
+                arguments = {name: _cut(argument, span) for name, argument in stage.arguments.items()}
+                if stage.variant is not None:
+                    arguments["variant"] = stage.variant
+                type(stage).compute(span, **arguments)
+
+
+def _cut(argument: Argument, span: Span[int]) -> Any:
+    if isinstance(argument, Whole | Slot):
+        return argument.array
+    if isinstance(argument, int) or argument.ndim == 1:
+        return argument
+    return argument[0, : span.size] if argument.ndim == 3 else argument[span.first : span.first + span.size]
+
+
+def _train(loop: Loop) -> None:
+    progress, job, offsets = loop.progress[0], loop.job[0], loop.offsets.array
+    last_epoch = progress["epoch"] + job["max_epochs"]
+    job["blocks_run"] = 0
+    _run(loop.prepare)
+    while progress["epoch"] < last_epoch and job["blocks_run"] < job["max_blocks"]:
+        first = progress["batch"] * job["batch_size"]
+        last = min(first + job["batch_size"], job["groups"])
+        begin, end = (first, last) if offsets is None else offsets[[first, last]]
+        job["position"] = (progress["epoch"] - job["order_epoch"]) * job["order_stride"] + begin + job["done"]
+        if job["done"] == 0:
+            job["first_group"], job["batch_groups"], job["batch_rows"] = first, last - first, end - begin
+            _run(loop.opening)
+        job["rows"] = min(job["block_size"], end - begin - job["done"])
+        _run(loop.block)
+        job["blocks_run"] += 1
+        job["done"] += job["rows"]
+        if job["done"] < end - begin:
+            continue
+        _run(loop.closing)
+        job["done"] = 0
+        if not math.isfinite(progress["loss"] + progress["penalty"]):
+            return
+        progress["step"] += 1
+        progress["batch"] += 1
+        if last == job["groups"]:
+            loss = progress["loss"] / last
+            loop.records[progress["epoch"] % len(loop.records)] = loss, progress["penalty"] / last
+            progress["epoch"] += 1
+            progress["batch"] = progress["loss"] = progress["penalty"] = 0
+            if loss <= job["goal"]:
+                return

@@ -1,0 +1,192 @@
+"""Matrix products, with a layer's units in the vector lanes.
+
+One kernel serves the forward pass, the backward pass and the weight gradient, which differ only in their
+strides. Every element is one chain of multiply-adds in index order, whichever tile it falls in.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ranvier.engine.buffers import Array
+from ranvier.engine.program import Span, Stage, Whole
+from ranvier.engine.vector.builder import Builder, Variable
+from ranvier.engine.vector.values import Matrix, Pointer, Value
+
+#: Terms summed per visit to a tile, so that a strip of the right operand stays in the first-level cache.
+_DEPTH_BLOCK = 256
+_TILE_HEIGHTS, _TILE_VECTORS, _ROW_VECTORS = (8, 4), (3, 2, 1), (8, 4, 2, 1)
+
+
+class Tile:
+    """A block of the result, held in registers while terms are added to it."""
+
+    def __init__(self, code: Builder, starts: Sequence[Pointer], vectors: int) -> None:
+        self.columns = [vector * code.lanes for vector in range(vectors)]
+        self._sums = [[code.variable(start.vector(column)) for column in self.columns] for start in starts]
+
+    def add(self, scalars: Sequence[Pointer], right: Pointer) -> None:
+        """Add the product of one scalar for each row and one row of vectors."""
+        vectors = [right.vector(column) for column in self.columns]
+        for sums, scalar in zip(self._sums, scalars, strict=True):
+            factor = scalar[0].broadcast()
+            for total, vector in zip(sums, vectors, strict=True):
+                total.value = factor.fma(vector, total.value)
+
+    def elements(self, rows: Sequence[Pointer]) -> Iterator[tuple[Variable, Pointer]]:
+        """Each sum, with its place in the matrix that `rows` point into."""
+        for sums, row in zip(self._sums, rows, strict=True):
+            yield from zip(sums, (row + column for column in self.columns), strict=True)
+
+
+def strips(code: Builder, width: Value, sizes: Sequence[int] = _ROW_VECTORS) -> Iterator[tuple[Value, int]]:
+    """Emit loops that cover `width` columns with strips of the given numbers of vectors, widest first."""
+    column, end = code.variable(0), (width + (code.lanes - 1)) & -code.lanes
+    for vectors in sizes:
+
+        def fits(vectors: int = vectors) -> Value:
+            left = end - column.value
+            # Four vectors are better taken as two and two than as three and a lone one.
+            return (left >= vectors * code.lanes) & left.differs(4 * code.lanes if vectors == 3 else -1)
+
+        with code.repeat_while(fits):
+            yield column.value, vectors
+            column.value += vectors * code.lanes
+
+
+@dataclass
+class Product(Stage):
+    """`out = start + left @ right`, times `factor` if `is_scaled`. `depth` is a cell; `start` may be `out`."""
+
+    left: Array
+    right: Whole
+    start: Array
+    out: Array
+    factor: Array
+    is_scaled: int
+    depth: Array
+    width: int
+
+    @staticmethod
+    def compute(
+        span: Span[int], *, left: Array, right: Array, start: Array, out: Array, factor: Array,
+        is_scaled: int, depth: Array, width: int,
+    ) -> None:  # fmt: skip
+        total = start[..., :width] + left[:, : depth[0]] @ right[: depth[0], :width]
+        out[:, :width] = total * factor[:, :width] if is_scaled else total
+
+    @staticmethod
+    def emit(
+        code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
+        factor: Matrix, is_scaled: Value, depth: Matrix, width: Value,
+    ) -> None:  # fmt: skip
+        terms, tiled_rows = depth.scalar, span.size & -min(_TILE_HEIGHTS)
+        blocks = (terms + (_DEPTH_BLOCK - 1)) // _DEPTH_BLOCK
+        block = code.variable(terms)
+        with code.when(blocks > 1):
+            block.value = (terms + blocks - 1) // blocks
+        with code.loop(0, terms, block.value) as first:
+            last, is_first = (first + block.value).at_most(terms), first.equals(0)
+            address = is_first.choose(start.first.address, out.first.address)
+            stride = is_first.choose(start.row_stride, out.row_stride)
+            so_far = replace(out, first=replace(out.first, address=address), row_stride=stride)
+            ends_scaled = is_scaled.differs(0) & last.equals(terms)
+
+            def emit_tile(row: Value, height: int, column: Value, vectors: int) -> None:
+                def corner(matrix: Matrix) -> list[Pointer]:
+                    top = matrix.row(row) + column
+                    return [top.moved(matrix.row_stride * step) for step in range(height)]
+
+                tile, top = Tile(code, corner(so_far), vectors), left.row(row)
+                with code.loop(first, last) as term:
+                    scalar = top.moved(term * left.column_stride)
+                    tile.add(
+                        [scalar.moved(left.row_stride * step) for step in range(height)],
+                        right.row(term) + column,
+                    )
+                with code.when(ends_scaled):
+                    for total, place in tile.elements(corner(factor)):
+                        total.value *= place.vector(0)
+                for total, place in tile.elements(corner(out)):
+                    place[0] = total.value
+
+            with code.when(tiled_rows > 0):
+                for column, vectors in strips(code, width, _TILE_VECTORS):
+                    row = code.variable(0)
+                    for height in _TILE_HEIGHTS:
+                        if (height + 1) * vectors < code.target.registers:
+                            with code.loop(row.value, tiled_rows - (height - 1), height) as top:
+                                emit_tile(top, height, column, vectors)
+                                row.value = top + height
+            with code.loop(tiled_rows, span.size) as lone:
+                for column, vectors in strips(code, width):
+                    emit_tile(lone, 1, column, vectors)
+
+
+class DotProducts(Product):
+    """`Product` with `right` transposed, for so few rows that making a transposed copy would not pay."""
+
+    @staticmethod
+    def compute(span: Span[int], *, right: Array, **others: Array) -> None:  # type: ignore[override]
+        Product.compute(span, right=right.T, **others)  # type: ignore[arg-type]
+
+    @staticmethod
+    def emit(
+        code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
+        factor: Matrix, is_scaled: Value, depth: Matrix, width: Value,
+    ) -> None:  # fmt: skip
+        terms = depth.scalar
+        with code.loop(0, span.size) as row, code.loop(0, width, code.lanes) as column:
+            sources = _square(code, right, column, width)
+            sums = [code.variable(code.splat(0)) for _ in sources]
+            with code.loop(0, terms, code.lanes) as term:
+                vector = left.row(row).vector(term)
+                for total, source in zip(sums, sources, strict=True):
+                    total.value = vector.fma(source.vector(term), total.value)
+            vectors = [total.value for total in sums]
+            for bit in range(code.lanes.bit_length() - 1):
+                pairs = (_exchange(a, b, 1 << bit) for a, b in zip(vectors[::2], vectors[1::2], strict=True))
+                vectors = [low + high for low, high in pairs]
+            result = start.row(row).vector(column) + vectors[0]
+            out.row(row)[column] = is_scaled.differs(0).choose(
+                result * factor.row(row).vector(column), result
+            )
+
+
+@dataclass
+class Transpose(Stage):
+    """Copy the rows in hand into the columns of `out`. They must start at a multiple of a vector."""
+
+    source: Array
+    out: Whole
+    width: int
+
+    @staticmethod
+    def compute(span: Span[int], *, source: Array, out: Array, width: int) -> None:
+        out[:width, span.first : span.first + span.size] = source[:, :width].T
+
+    @staticmethod
+    def emit(code: Builder, span: Span[Value], *, source: Matrix, out: Matrix, width: Value) -> None:
+        with code.loop(0, span.size, code.lanes) as row:
+            sources = _square(code, source, row, span.size)
+            with code.loop(0, width, code.lanes) as column:
+                vectors = [pointer.vector(column) for pointer in sources]
+                for bit in reversed(range(code.lanes.bit_length() - 1)):
+                    for low in (lane for lane in range(code.lanes) if not lane & 1 << bit):
+                        high = low | 1 << bit
+                        vectors[low], vectors[high] = _exchange(vectors[low], vectors[high], 1 << bit)
+                corner = out.row(column) + (span.first + row)
+                for step, vector in enumerate(vectors):
+                    corner.moved(out.row_stride * step)[0] = vector
+
+
+def _square(code: Builder, matrix: Matrix, first: Value, rows: Value) -> list[Pointer]:
+    """As many rows as a vector has lanes. Past the end, the last row repeats into lanes that are padding."""
+    return [matrix.row((first + step).at_most(rows - 1)) for step in range(code.lanes)]
+
+
+def _exchange(a: Value, b: Value, size: int) -> tuple[Value, Value]:
+    """One round of a transposition: `a`'s odd groups of `size` lanes trade places with `b`'s even ones."""
+    lanes = a.type.lanes
+    low = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
+    high = [lanes + lane if lane & size else lane + size for lane in range(lanes)]
+    return a.shuffle(b, low), a.shuffle(b, high)

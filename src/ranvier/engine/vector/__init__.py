@@ -1,0 +1,1 @@
+"""Emitting vector code: the builder, elementary functions, and the printer of formulas."""
