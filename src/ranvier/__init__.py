@@ -1,1 +1,70 @@
-"""Feed-forward neural networks, trained at the limit of the processor."""
+"""Feed-forward neural networks, trained by backpropagation at the limit of the processor."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ranvier import metrics as metrics
+    from ranvier.formats.fann_data import read_fann_data as read_fann_data
+    from ranvier.formats.letor import read_letor as read_letor
+    from ranvier.formulas import activations as activations
+    from ranvier.formulas import initializers as initializers
+    from ranvier.formulas import losses as losses
+    from ranvier.formulas import ops as ops
+    from ranvier.formulas import optimizers as optimizers
+    from ranvier.formulas import schedules as schedules
+    from ranvier.formulas.layers import Dense as Dense
+    from ranvier.formulas.layers import Factors as Factors
+    from ranvier.formulas.layers import Lookup as Lookup
+    from ranvier.formulas.optimizers import SGD as SGD
+    from ranvier.formulas.optimizers import Adam as Adam
+    from ranvier.formulas.optimizers import Optimizer as Optimizer
+    from ranvier.formulas.optimizers import RMSprop as RMSprop
+    from ranvier.formulas.optimizers import Rule as Rule
+    from ranvier.network import Network as Network
+    from ranvier.training.divergence import DivergenceError as DivergenceError
+    from ranvier.training.history import History as History
+    from ranvier.training.trainer import Trainer as Trainer
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that a program pays only for the libraries that it needs.
+_MODULES = {
+    "activations": "formulas.activations",
+    "initializers": "formulas.initializers",
+    "losses": "formulas.losses",
+    "metrics": "metrics",
+    "ops": "formulas.ops",
+    "optimizers": "formulas.optimizers",
+    "schedules": "formulas.schedules",
+}
+_HOMES = {
+    "Adam": "formulas.optimizers",
+    "Dense": "formulas.layers",
+    "DivergenceError": "training.divergence",
+    "Factors": "formulas.layers",
+    "History": "training.history",
+    "Lookup": "formulas.layers",
+    "Network": "network",
+    "Optimizer": "formulas.optimizers",
+    "RMSprop": "formulas.optimizers",
+    "Rule": "formulas.optimizers",
+    "SGD": "formulas.optimizers",
+    "Trainer": "training.trainer",
+    "read_fann_data": "formats.fann_data",
+    "read_letor": "formats.letor",
+}
+
+__all__ = sorted(_MODULES | _HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f"{__name__}.{_MODULES.get(name) or _HOMES[name]}")
+    globals()[name] = module if name in _MODULES else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,101 @@
+"""Noticing that training has blown up, going back to before it did, and saying what to change."""
+
+import math
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ranvier.engine.buffers import Array
+from ranvier.engine.data import Data, Sparse
+
+if TYPE_CHECKING:
+    from ranvier.training.trainer import Trainer
+
+#: Data beyond this size is named as a likely cause.
+_LARGE = 100
+#: The running time between two safe points, in units of the time that it takes to make one.
+_SPACING = 100
+
+
+class DivergenceError(ValueError):
+    """Training diverged. The network and its trainer are back at the last point where all was well.
+
+    Attributes:
+        epoch: The epoch that failed, from 1; None for a single step.
+        learning_rate: The rate in use.
+        data_advice: What to scale, if the data looks like the cause; otherwise empty.
+    """
+
+    def __init__(self, epoch: int | None, learning_rate: float, data_advice: str) -> None:
+        super().__init__(epoch, learning_rate, data_advice)
+        self.epoch, self.learning_rate, self.data_advice = epoch, learning_rate, data_advice
+
+    def explain(self, rate_name: str = "learning_rate") -> str:
+        where = "in this step, so it was not taken" if self.epoch is None else f"in epoch {self.epoch}"
+        return (
+            f"Training diverged {where}: the loss or the weights are no longer finite.\n"
+            f"Lower {rate_name} (now {self.learning_rate:g}) or {self.data_advice or 'clip the gradient'}."
+        )
+
+    def __str__(self) -> str:
+        return self.explain()
+
+
+def data_advice(data: Data) -> str:
+    advice = []
+    if isinstance(data.inputs, Sparse):
+        sizes, columns = abs(data.inputs.values), data.inputs.indices
+    else:
+        sizes = np.maximum(data.inputs.max(axis=0).astype(float), -data.inputs.min(axis=0).astype(float))
+        columns = np.arange(len(sizes))
+    if sizes.max(initial=0) > _LARGE:
+        advice.append(f"the inputs (column {columns[sizes.argmax()]} reaches {sizes.max():.2g})")
+    targets = data.matrices["targets"]
+    if not data.has_labels and (size := max(float(targets.max()), -float(targets.min()))) > _LARGE:
+        advice.append(f"the targets (they reach {size:.2g})")
+    return "scale " + " and ".join(advice) if advice else ""
+
+
+def is_sound(parameters: Array, state: list[Array]) -> bool:
+    """Whether the state is finite, and so is the square of each parameter."""
+    limit = math.sqrt(np.finfo(parameters.dtype).max)
+    return -limit < parameters.min() <= parameters.max() < limit and all(
+        np.isfinite(each).all() for each in state
+    )
+
+
+class SafePoint:
+    """A copy of all that training changes, renewed now and then while the loss has not risen."""
+
+    def __init__(self, trainer: "Trainer") -> None:
+        self._trainer = trainer
+        self._arrays = [trainer.network.storage, *trainer.state.arrays, trainer.state.progress]
+        self._copies = [np.empty_like(array) for array in self._arrays]
+        self._loss = math.inf
+        self._take()
+
+    def renew(self) -> None:
+        """Call this at the end of an epoch."""
+        losses = self._trainer.history.loss
+        self._loss = min(self._loss, losses[self._epochs])
+        if (
+            perf_counter() > self._due
+            and losses[-1] < self._loss
+            and is_sound(self._arrays[0], self._arrays[1:-1])
+        ):
+            self._loss = losses[-1]
+            self._take()
+
+    def restore(self) -> None:
+        for array, copy in zip(self._arrays, self._copies, strict=True):
+            array[...] = copy
+        self._trainer.history.truncate(self._epochs)
+        self._trainer.schedule_memory = self._memory
+
+    def _take(self) -> None:
+        start = perf_counter()
+        for array, copy in zip(self._arrays, self._copies, strict=True):
+            copy[...] = array
+        self._epochs, self._memory = len(self._trainer.history), dict(self._trainer.schedule_memory)
+        self._due = start + _SPACING * (perf_counter() - start) + 0.01

@@ -1,0 +1,116 @@
+"""Epochs of an update rule: the calls into the engine, and the order that they take the rows in."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ranvier.engine.buffers import Array
+from ranvier.engine.data import Data
+from ranvier.engine.descent import Descent
+from ranvier.training.divergence import DivergenceError, SafePoint, data_advice, is_sound
+from ranvier.training.examples import is_mapped, mean_weight
+from ranvier.training.run import Run
+
+if TYPE_CHECKING:
+    from ranvier.training.trainer import Trainer
+
+#: From an epoch's number to its rows, in order.
+Order: TypeAlias = Callable[[int], ArrayLike]
+
+#: Row numbers to ask for in advance, so that small epochs can share a call.
+_ORDERED_AHEAD = 1 << 15
+#: Inputs above this many bytes may not fit in memory. They are read in pieces, a window of pieces at a time.
+_LARGE_INPUTS, _PIECE, _WINDOW = 1 << 30, 1 << 18, 1 << 28
+
+
+def descend(trainer: "Trainer", data: Data, run: Run, order: Order | None) -> None:
+    """Apply the trainer's rule batch after batch, until the run is over."""
+    batch_size = trainer.batch_size or len(data)
+    shuffles = order is None and trainer.shuffle and batch_size < len(data)
+    if isinstance(inputs := data.inputs, np.ndarray):
+        if inputs.strides[1] != inputs.itemsize and not is_mapped(inputs):
+            data = replace(data, inputs=np.ascontiguousarray(inputs, trainer.network.dtype))
+        if shuffles and inputs.nbytes > _LARGE_INPUTS:
+            shuffles, order = False, _shuffle_in_windows(len(inputs), inputs[0].nbytes, trainer.seed)
+    descent = trainer.descent_for(data, min(batch_size, len(data)))
+    descent.bind(data, batch_size, mean_weight(data))
+    if shuffles:
+        descent.shuffle()
+    try:
+        _Epochs(trainer, descent, run, order).run_all(data)
+    finally:
+        descent.release()
+
+
+class _Epochs:
+    def __init__(self, trainer: "Trainer", descent: Descent, run: Run, order: Order | None) -> None:
+        self._trainer, self._descent, self._run, self._order = trainer, descent, run, order
+        self._epoch = descent.progress["epoch"]
+        self._first_epoch = self._ordered_until = self._epoch.item()
+        self._safe_point = SafePoint(trainer)
+
+    def run_all(self, data: Data) -> None:
+        run, trainer = self._run, self._trainer
+        try:
+            while not run.is_over:
+                self._advance(run.horizon)
+                if self._descent.has_diverged:
+                    break
+                if self._record():
+                    self._safe_point.renew()
+                    run.call_back()
+        except KeyboardInterrupt:
+            self._record()
+            raise
+        finally:
+            epoch = run.first_epoch + self._epoch.item() - self._first_epoch + self._descent.has_diverged
+            has_failed = self._descent.has_diverged or not is_sound(
+                trainer.network.storage, trainer.state.arrays
+            )
+            if has_failed:
+                self._go_back()
+        if has_failed:
+            raise DivergenceError(max(epoch, 1), trainer.learning_rate, data_advice(data))
+
+    def _advance(self, epochs: int) -> None:
+        epoch = self._epoch.item()
+        if self._order is not None and epoch >= self._ordered_until:
+            orders = [np.array(self._order(epoch))]
+            ahead = range(epoch + 1, epoch + min(epochs, _ORDERED_AHEAD // max(1, orders[0].size)))
+            orders += [np.array(self._order(later)) for later in ahead]
+            if len({order.shape for order in orders}) > 1:
+                raise ValueError("The orders of all epochs in one fit must have the same length.")
+            self._descent.follow(np.array(orders))
+            self._ordered_until = epoch + len(orders)
+        self._descent.advance(epochs, self._run.seconds_left, self._run.target_loss)
+
+    def _record(self) -> bool:
+        """Enter the epochs that the engine has finished and the history lacks, and tell if there were any."""
+        epochs = range(self._first_epoch + self._run.epochs_done, self._epoch.item())
+        if epochs:
+            self._run.record(self._descent.records.take(epochs, axis=0, mode="wrap"))
+        return bool(epochs)
+
+    def _go_back(self) -> None:
+        self._safe_point.restore()
+        best = self._trainer.best
+        if best is not None and not (math.isfinite(best.loss) and is_sound(best.network.storage, [])):
+            self._trainer.best = None
+
+
+def _shuffle_in_windows(rows: int, row_bytes: int, seed: int) -> Order:
+    """Shuffle pieces of neighbouring rows, then the rows within each window, so a disk reads each piece once."""
+    piece = max(1, _PIECE // row_bytes)
+
+    def order(epoch: int) -> Array:
+        random = np.random.default_rng([seed, epoch])
+        shuffled = (random.permutation(-(-rows // piece))[:, None] * piece + np.arange(piece)).ravel()
+        for first in range(0, len(shuffled), window := piece * (_WINDOW // _PIECE)):
+            random.shuffle(shuffled[first : first + window])
+        return shuffled[shuffled < rows]
+
+    return order

@@ -1,0 +1,49 @@
+"""What happened in each epoch."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+_SERIES = ("loss", "penalty", "validation_loss", "learning_rate")
+
+
+@dataclass
+class History:
+    """One entry for each finished epoch. `history["loss"]` is `history.loss`.
+
+    Attributes:
+        loss: The mean loss of the epoch's rows, each taken before the update that it caused.
+        penalty: The mean L2 penalty, which `loss` leaves out.
+        validation_loss: After the epoch; NaN for an epoch without validation.
+        learning_rate: Before the factor of a schedule that follows the clock.
+        best_epoch: The position in these lists of the weights that early stopping restored, if it is in them.
+        stopped_by: "epochs", "patience", "time_limit", "target_loss", "callback" or "converged".
+        seconds: The time spent in `fit`.
+    """
+
+    loss: list[float] = field(default_factory=list)
+    penalty: list[float] = field(default_factory=list)
+    validation_loss: list[float] = field(default_factory=list)
+    learning_rate: list[float] = field(default_factory=list)
+    best_epoch: int | None = None
+    stopped_by: str | None = None
+    seconds: float = 0.0
+
+    def __len__(self) -> int:
+        return len(self.loss)
+
+    def __getitem__(self, name: str) -> list[float]:
+        if name not in _SERIES:
+            raise KeyError(f"A history has {', '.join(_SERIES)}; it has no {name!r}.")
+        series: list[float] = getattr(self, name)
+        return series
+
+    def since(self, epoch: int) -> Self:
+        """A copy that starts at position `epoch`."""
+        best = None if self.best_epoch is None or self.best_epoch < epoch else self.best_epoch - epoch
+        copied = replace(self, best_epoch=best)
+        vars(copied).update({name: self[name][epoch:] for name in _SERIES})
+        return copied
+
+    def truncate(self, epochs: int) -> None:
+        for name in _SERIES:
+            del self[name][epochs:]

@@ -1,0 +1,123 @@
+"""One call of `Trainer.fit`: what happens after each epoch, and when to stop."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import TYPE_CHECKING, TypeAlias
+
+from ranvier.engine.buffers import Array
+from ranvier.network import Network
+
+if TYPE_CHECKING:
+    from ranvier.training.trainer import Trainer
+
+#: Called after each epoch. Returning True stops training. One that also has a method `horizon(trainer)`
+#: says by it how many epochs may pass before the next call, and so lets many small epochs run as one.
+Callback: TypeAlias = Callable[["Trainer"], object]
+#: Scores a network. Lower is better.
+Validator: TypeAlias = Callable[[Network], float]
+
+
+@dataclass
+class Best:
+    """The weights that early stopping would restore."""
+
+    network: Network
+    #: Their position in the history.
+    epoch: int
+    loss: float
+    #: Epochs since the loss last fell by more than `min_delta`.
+    stale: int = 0
+
+
+@dataclass
+class Run:
+    """Whatever makes the updates reports finished epochs here, until `is_over`."""
+
+    trainer: "Trainer"
+    epochs: int
+    validator: Validator | None
+    patience: float | None
+    min_delta: float
+    target_loss: float
+    deadline: float
+    callbacks: Sequence[Callback]
+
+    def __post_init__(self) -> None:
+        self.first_epoch = len(self.trainer.history)
+        self._first_step = self.trainer.steps
+
+    def begin(self) -> None:
+        self.trainer.history.stopped_by = None
+        best = self.trainer.best
+        if self.patience is None or self.validator is None:
+            self.trainer.best = None
+        elif best is not None:
+            # The validation data may not be the last call's, and scores on different data do not compare.
+            best.loss = self.validator(best.network)
+
+    @property
+    def epochs_done(self) -> int:
+        return len(self.trainer.history) - self.first_epoch
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - perf_counter()
+
+    @property
+    def is_over(self) -> bool:
+        """A time limit waits for one update, so that repeated short calls always get somewhere."""
+        if self.epochs_done >= self.epochs:
+            self.stop("epochs")
+        elif self.seconds_left <= 0 and self.trainer.steps > self._first_step:
+            self.stop("time_limit")
+        return self.trainer.history.stopped_by is not None
+
+    @property
+    def horizon(self) -> int:
+        """How many epochs can run before anything needs to look at one."""
+        if self.validator is not None or self.trainer.schedule.follows_loss:
+            return 1
+        asked = (getattr(callback, "horizon", lambda _: 1)(self.trainer) for callback in self.callbacks)
+        return max(1, min([self.epochs - self.epochs_done, *asked]))
+
+    def stop(self, reason: str) -> None:
+        """The first reason given is the one that stands."""
+        self.trainer.history.stopped_by = self.trainer.history.stopped_by or reason
+
+    def record(self, epochs: Array) -> None:
+        """Enter finished epochs, each a row of its loss and its penalty, and validate the last."""
+        trainer, (losses, penalties) = self.trainer, epochs.T.tolist()
+        history = trainer.history
+        score = math.nan if self.validator is None else float(self.validator(trainer.model))
+        history.truncate(len(history))  # an interrupt may have come between the next lines
+        history.penalty += penalties
+        history.validation_loss += [score] * len(losses)
+        history.learning_rate += [trainer.learning_rate] * len(losses)
+        history.loss += losses
+        if self.patience is not None:
+            self._keep_best(score, self.patience)
+        watched = losses[-1] if self.validator is None else score
+        trainer.learning_rate *= trainer.schedule.after_epoch(watched, trainer.schedule_memory)
+        if losses[-1] <= self.target_loss:
+            self.stop("target_loss")
+
+    def call_back(self) -> None:
+        for callback in self.callbacks:
+            if callback(self.trainer):
+                self.stop("callback")
+
+    def _keep_best(self, score: float, patience: float) -> None:
+        trainer, best = self.trainer, self.trainer.best
+        epoch = len(trainer.history) - 1
+        if best is None:
+            trainer.best = Best(trainer.model.copy(), epoch, score)
+            return
+        best.stale = 0 if score < best.loss - self.min_delta else best.stale + 1
+        if score < best.loss or math.isnan(best.loss):
+            best.network.storage[...] = trainer.model.storage
+            best.epoch, best.loss = epoch, score
+        if best.stale >= patience:
+            best.stale = 0  # a further call is patient again
+            self.stop("patience")

@@ -1,0 +1,90 @@
+"""A trainer's settings, each checked whenever it is set."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from ranvier.engine import backend
+from ranvier.engine.descent import Method
+from ranvier.formulas import losses, optimizers, schedules
+from ranvier.formulas.arguments import check_count, check_number
+from ranvier.formulas.losses import Loss
+from ranvier.formulas.optimizers import Optimizer
+from ranvier.formulas.schedules import Schedule
+from ranvier.network import Network
+from ranvier.training.objective import Solver
+
+
+def _thread_count(_: "Settings", count: int | None) -> int | None:
+    backend.thread_limit(count)
+    return count
+
+
+def _loss(settings: "Settings", given: losses.LossLike) -> Loss:
+    last = settings.network.layers[-1]
+    loss = losses.get(given, last.activation)
+    loss.of_sums(last.activation).check_units(last.units, loss)
+    if isinstance(loss, losses.MulticlassLogLoss) and last.units == 1:
+        raise ValueError('Softmax over one output is always 1. For two classes, use Dense(1, "sigmoid").')
+    return loss
+
+
+_CHECKS: dict[str, Callable[["Settings", Any], Any]] = {
+    "loss": _loss,
+    "optimizer": lambda _, given: given if isinstance(given, Solver) else optimizers.get(given),
+    "batch_size": lambda _, given: None if given is None else check_count("batch_size", given),
+    "shuffle": lambda _, given: bool(given),
+    "seed": lambda _, given: (
+        secrets.randbits(61) if given is None else check_count("seed", given, at_least=0)
+    ),
+    "schedule": lambda _, given: schedules.get(given),
+    "l2": lambda _, given: check_number("l2", given, at_least=0),
+    "clip_norm": lambda _, given: None if given is None else check_number("clip_norm", given, above=0),
+    "average": lambda _, given: None if given is None else check_number("average", given, above=0, below=1),
+    "weigh_batches": lambda _, given: bool(given),
+    "n_threads": _thread_count,
+}
+
+
+class Settings(ABC):
+    """The attributes that `Trainer` takes as arguments. They can be changed between calls."""
+
+    network: Network
+    loss: Loss
+    optimizer: Optimizer | Solver
+    batch_size: int | None
+    shuffle: bool
+    seed: int
+    schedule: Schedule
+    l2: float
+    clip_norm: float | None
+    average: float | None
+    weigh_batches: bool
+    n_threads: int | None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "network" and "network" in vars(self):
+            raise AttributeError("A trainer belongs to its network. Make a new Trainer for another one.")
+        if name in _CHECKS:
+            before, value = vars(self).get(name), _CHECKS[name](self, value)
+            super().__setattr__(name, value)
+            self._setting_changed(name, before)
+        else:
+            super().__setattr__(name, value)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments that would make a new trainer like this one, apart from the network."""
+        return {name: getattr(self, name) for name in _CHECKS}
+
+    def method(self, loss: Loss | None = None) -> Method:
+        """The settings as the engine takes them. A solver makes its own updates, so it has no rule to give."""
+        rule = self.optimizer if isinstance(self.optimizer, Optimizer) else optimizers.SGD()
+        return Method(
+            (loss or self.loss).of_sums(self.network.layers[-1].activation), rule.graph, self.schedule.graph,
+            self.l2, self.clip_norm, self.average, self.weigh_batches, self.seed,
+        )  # fmt: skip
+
+    @abstractmethod
+    def _setting_changed(self, name: str, before: Any) -> None: ...

@@ -1,0 +1,78 @@
+"""Single updates for online learning. Each is made in full or not at all."""
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from ranvier.engine.buffers import Array
+from ranvier.engine.data import Data
+from ranvier.engine.descent import Descent, training_cost
+from ranvier.formulas.losses import Loss
+from ranvier.training.divergence import DivergenceError, data_advice
+from ranvier.training.examples import as_examples, check_values
+
+if TYPE_CHECKING:
+    from ranvier.training.trainer import Trainer
+
+#: Up to this many multiply-adds, a step is over before pacing or threads could help.
+_SMALL_STEP = 2_000_000
+
+
+class Stepper:
+    """Steps on one loss, from `(X, Y)` or from `(X, Y, sample_weight, output_weight)`.
+
+    A small step's arrays are copied into buffers that stay bound while their shapes and types stay the same.
+    The engine tests the values as it goes, so only a step that fails is looked at from Python.
+    """
+
+    def __init__(self, trainer: "Trainer", loss: Loss) -> None:
+        self._trainer, self._network, self._loss = trainer, trainer.network, loss
+        self._layout: list[object] = []
+
+    def step(self, *given: Any) -> float:
+        layout: list[object] = [self._network.blueprint]
+        for part in given:
+            layout += (part.shape, part.dtype) if type(part) is np.ndarray else (type(part),)
+        if layout != self._layout:
+            return self._step_afresh(layout, given)
+        for place, buffer in self._buffers:
+            buffer[...] = given[place]
+        epoch = self._epoch[0]
+        self._descent.program.run()
+        if self._epoch[0] == epoch:
+            self._fail(self._descent, self._data)
+        loss: float = self._record[0]
+        return loss
+
+    def _step_afresh(self, layout: list[object], given: tuple[Any, ...]) -> float:
+        blueprint, self._layout = self._network.blueprint, []
+        data = as_examples(blueprint, *given)
+        is_small = training_cost(blueprint, data, len(data)) <= _SMALL_STEP
+        places = [place for place, part in enumerate(given) if part is not None]
+        is_read_in_place = is_small and all(
+            type(given[place]) is np.ndarray and given[place].dtype == matrix.dtype
+            for place, matrix in zip(places, data.matrices.values(), strict=True)
+        )
+        if is_read_in_place:
+            copies: list[Any] = [None if part is None else part.copy() for part in given]
+            self._buffers: list[tuple[int, Array]] = [(place, copies[place]) for place in places]
+            data = as_examples(blueprint, *copies)
+        self._trainer.adopt_shown_weights()
+        descent = self._trainer.descent_for(data, len(data), guarded_loss=self._loss)
+        descent.bind(data, len(data))
+        descent.restart_epoch()
+        if not descent.run_epoch(is_small):
+            self._fail(descent, data)
+        if is_read_in_place:
+            self._descent, self._data = descent, data
+            self._epoch, self._record = descent.progress["epoch"].data, descent.records[0].data
+            self._layout = layout
+        else:
+            descent.release()
+        return float(descent.records[0, 0])
+
+    def _fail(self, descent: Descent, data: Data) -> NoReturn:
+        descent.undo()
+        descent.restart_epoch()
+        check_values(data, self._network.blueprint, self._loss)
+        raise DivergenceError(None, self._trainer.learning_rate, data_advice(data))

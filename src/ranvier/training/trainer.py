@@ -1,0 +1,320 @@
+"""`Trainer`: the one training loop, which every estimator goes through."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ranvier.engine.buffers import Array
+from ranvier.engine.data import Data
+from ranvier.engine.descent import Blocks, Descent, State, useful_threads
+from ranvier.engine.sweep import Request, Want
+from ranvier.formulas import losses
+from ranvier.formulas.arguments import check_count, check_number
+from ranvier.formulas.losses import Loss, LossLike
+from ranvier.formulas.optimizers import Optimizer
+from ranvier.formulas.schedules import Schedule
+from ranvier.network import Network
+from ranvier.training.epochs import Order, descend
+from ranvier.training.examples import as_examples, check_values, mean_weight
+from ranvier.training.history import History
+from ranvier.training.objective import Solver
+from ranvier.training.progress_bar import progress_bar
+from ranvier.training.run import Best, Callback, Run, Validator
+from ranvier.training.settings import Settings
+from ranvier.training.stepper import Stepper
+
+# The gradient of this "loss" by the output is the target itself.
+_GIVEN_GRADIENT = losses.get(lambda output, target: output * target)
+_KEPT_PROGRAMS = 8
+
+
+class Trainer(Settings):
+    """Trains a network in place, and remembers enough to carry on exactly where it stopped.
+
+    Args:
+        loss: A name, a `Loss`, or your own formula of `(output, target)`.
+        optimizer: A name, an update rule such as `Adam`, or a whole-set solver such as `LBFGS`.
+        batch_size: Rows for each update; None is the whole set.
+        shuffle: Whether each epoch takes the rows in a new order.
+        seed: Decides that order, and dropout. None draws one.
+        schedule: Changes the learning rate as training goes on.
+        l2: Adds `l2 / 2` times the sum of the squared weights, but not biases, to the loss.
+        clip_norm: Shortens the whole gradient to this length whenever it is longer.
+        average: The decay, such as 0.99, of a running average of the weights, which `fit` then delivers.
+        weigh_batches: Divide each batch's loss, and the penalty, by that batch's total sample weight, as
+            scikit-learn does. Otherwise sample weights are scaled once, to a mean of 1 over the set.
+        n_threads: The most threads to use. The result is the same for any number.
+
+    Attributes:
+        history: Of all calls of `fit` so far.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        loss: LossLike = "squared_error",
+        optimizer: str | Optimizer | Solver = "adam",
+        batch_size: int | None = 32,
+        shuffle: bool = True,
+        seed: int | None = None,
+        *,
+        schedule: str | Schedule = "constant",
+        l2: float = 0.0,
+        clip_norm: float | None = None,
+        average: float | None = None,
+        weigh_batches: bool = False,
+        n_threads: int | None = None,
+    ) -> None:
+        if not isinstance(network, Network):
+            raise TypeError(f"A Trainer trains an rv.Network, not {type(network).__name__}.")
+        self.network = network
+        self.state = State(network.storage)
+        self.history = History()
+        self.best: Best | None = None
+        self.schedule_memory: dict[str, float] = {}
+        #: The network that is validated: the average of the weights if there is one, or else `network` itself.
+        self.model = network
+        # While `network` shows the best or the averaged weights: those, and the ones that training reached.
+        self._shown_and_last: tuple[Array, Array] | None = None
+        self._descents: dict[object, Descent] = {}
+        self._steppers: dict[bool, Stepper] = {}
+        settings = {
+            "loss": loss, "optimizer": optimizer, "batch_size": batch_size, "shuffle": shuffle, "seed": seed,
+            "schedule": schedule, "l2": l2, "clip_norm": clip_norm, "average": average,
+            "weigh_batches": weigh_batches, "n_threads": n_threads,
+        }  # fmt: skip
+        for name, value in settings.items():
+            setattr(self, name, value)
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate before the factor of a schedule that follows the clock. It can be set at any time."""
+        return float(self.state.progress["rate"][0])
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.state.progress["rate"] = check_number("learning_rate", rate, at_least=0)
+
+    @property
+    def steps(self) -> int:
+        """The number of updates made."""
+        return int(self.state.progress["step"][0])
+
+    def fit(
+        self,
+        X: Any,
+        Y: Any,
+        epochs: int = 100,
+        *,
+        sample_weight: Any = None,
+        validation: Sequence[Any] | Validator | None = None,
+        patience: float | None = None,
+        min_delta: float = 0.0,
+        target_loss: float | None = None,
+        time_limit: float | None = None,
+        callbacks: Sequence[Callback] | Callback = (),
+        progress: bool = False,
+        order: Order | None = None,
+    ) -> History:
+        """Train for up to `epochs` more epochs, and return their history.
+
+        A call that stopped inside an epoch leaves the rest of it as the next call's first epoch.
+
+        Args:
+            X: Shape (rows, inputs), dense or sparse.
+            Y: Shape (rows, outputs); or a vector, of the one output's targets or of class numbers.
+            validation: `(X, Y)`, `(X, Y, sample_weight)`, or a function that gives a network's loss.
+            patience: Stop after this many epochs without a validation loss that is better by `min_delta`,
+                and leave the best weights in the network. `math.inf` restores them without stopping early.
+            target_loss: Stop after the first epoch whose training loss is this or lower.
+            time_limit: In seconds.
+            callbacks: Each is called with the trainer after every epoch, and stops training by returning True.
+            progress: Whether to show a progress bar.
+            order: Gives the row numbers for an epoch, from its number, in place of shuffling.
+        """
+        start = perf_counter()
+        data = self.examples(X, Y, sample_weight)
+        if patience is not None and (validation is None or not patience >= 1):
+            raise ValueError("Early stopping needs validation=(X, Y), and a patience of at least 1.")
+        with ExitStack() as stack:
+            callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+            run = Run(
+                self,
+                check_count("epochs", epochs, at_least=0),
+                validation if validation is None or callable(validation) else self._validator(validation),
+                patience,
+                check_number("min_delta", min_delta, at_least=0),
+                -math.inf if target_loss is None else check_number("target_loss", target_loss),
+                math.inf
+                if time_limit is None
+                else start + check_number("time_limit", time_limit, at_least=0),
+                callbacks,
+            )
+            if progress:
+                callbacks.append(stack.enter_context(progress_bar(epochs, run.first_epoch)))
+            self._return_to_last_weights()
+            stack.callback(self._show_final_weights)
+            run.begin()
+            if isinstance(self.optimizer, Solver):
+                self.optimizer.minimize(self, data, run)
+            else:
+                descend(self, data, run, order)
+        history = self.history.since(run.first_epoch)
+        history.seconds = perf_counter() - start
+        self.history.seconds += history.seconds
+        return history
+
+    def step(self, X: Any, Y: Any, sample_weight: Any = None, output_weight: Any = None) -> float:
+        """Make one update from these rows, and return their loss before it. A step that fails changes nothing.
+
+        The weights multiply the losses as they are: one for each row; and one for each output, or for each
+        output of each row. For schedules, a step counts as an epoch.
+        """
+        stepper = self._steppers.get(False) or self._steppers.setdefault(False, Stepper(self, self.loss))
+        if sample_weight is None and output_weight is None:
+            return stepper.step(X, Y)
+        return stepper.step(X, Y, sample_weight, output_weight)
+
+    def backward(self, X: Any, output_gradient: Any) -> None:
+        """Make one update from your own ∂loss/∂output for each row. The rows are averaged, as in `step`."""
+        stepper = self._steppers.get(True) or self._steppers.setdefault(True, Stepper(self, _GIVEN_GRADIENT))
+        gradient = np.asarray(output_gradient)
+        stepper.step(
+            X, gradient.astype(float) if gradient.dtype.kind in "iub" else gradient
+        )  # never class numbers
+
+    def evaluate(self, X: Any, Y: Any, sample_weight: Any = None) -> float:
+        """The network's mean loss on these rows, without dropout or penalty."""
+        return self._validator((X, Y, sample_weight), "")(self.network)
+
+    # For the rest of the package
+
+    def examples(self, X: Any, Y: Any, sample_weight: Any = None, prefix: str = "") -> Data:
+        data = as_examples(self.network.blueprint, X, Y, sample_weight, prefix=prefix)
+        check_values(data, self.network.blueprint, self.loss, prefix)
+        mean_weight(data, prefix)
+        return data
+
+    def descent_for(self, data: Data, batch_rows: int, guarded_loss: Loss | None = None) -> Descent:
+        """The engine's program for such batches: of single steps if there is a `guarded_loss`."""
+        if isinstance(self.optimizer, Solver):
+            raise ValueError(f"{self.optimizer!r} needs the whole set at once, so it works with fit only.")
+        blueprint, blocks = self.network.blueprint, Blocks.for_batch(batch_rows)
+        key = (
+            blueprint,
+            data.form,
+            blocks,
+            useful_threads(blueprint, data, blocks, self.n_threads),
+            id(guarded_loss),
+        )
+        if key not in self._descents:
+            if all(layer.frozen for layer in blueprint.layers):
+                raise ValueError("Every layer is frozen, so there is nothing to train.")
+            if len(self._descents) >= _KEPT_PROGRAMS:
+                self._descents.clear()
+            method, guard = self.method(guarded_loss), None if guarded_loss is None else guarded_loss.targets
+            self._descents[key] = Descent(
+                blueprint, self.network.storage, self.state, method, *key[1:4], guard=guard
+            )
+        return self._descents[key]
+
+    def adopt_shown_weights(self) -> None:
+        """Go on from the weights that the network shows, even if they are an earlier epoch's."""
+        self._shown_and_last = self.best = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The network and the settings, and everything else as plain data that no padding has shaped."""
+        pack, best = self.network.pack, self.best
+        last = self._shown_and_last
+        return {
+            "network": self.network,
+            "settings": self.settings,
+            "progress": dict(
+                zip(self.state.progress.dtype.names or (), self.state.progress.item(), strict=True)
+            ),
+            "slots": [pack(slot) for slot in self.state.slots],
+            "average": None if self.average is None else self.model.flat_parameters(),
+            "shown_and_last": last and [pack(storage) for storage in last],
+            "best": best and vars(best) | {"network": best.network.flat_parameters()},
+            "schedule_memory": dict(self.schedule_memory),
+            "history": asdict(self.history),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        network = state["network"]
+        Trainer.__init__(self, network, **state["settings"])
+
+        def holding(parameters: Array) -> Network:
+            return Network(network.n_inputs, network.layers, dtype=network.dtype, parameters=parameters)
+
+        for name in self.state.progress.dtype.names or ():
+            is_count = self.state.progress[name].dtype.kind == "i"
+            value = state["progress"][name]
+            self.state.progress[name] = (
+                check_count(name, value, at_least=0) if is_count else check_number(name, value)
+            )
+        for values, slot in zip(state["slots"], self.state.slots, strict=True):
+            network.unpack(values, slot)
+        if self.average is not None:
+            self.model.set_flat_parameters(state["average"])
+        if state["shown_and_last"]:
+            shown, last = state["shown_and_last"]
+            self._shown_and_last = holding(shown).storage, holding(last).storage
+        if state["best"]:
+            self.best = Best(**state["best"] | {"network": holding(state["best"]["network"])})
+        self.schedule_memory, self.history = dict(state["schedule_memory"]), History(**state["history"])
+
+    def __repr__(self) -> str:
+        return f"Trainer({self.network!r}, {self.loss!r}, {self.optimizer!r}, batch_size={self.batch_size})"
+
+    def _validator(self, validation: Sequence[Any], prefix: str = "The validation ") -> Validator:
+        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+            raise ValueError(
+                "validation must be (X, Y), (X, Y, sample_weight), or a function of the network."
+            )
+        X, Y, sample_weight = (*validation, None)[:3]
+        data = self.examples(X, Y, sample_weight, prefix)
+        request, total = Request((Want("loss", 0),), self.method().loss), len(data) * mean_weight(data)
+        return lambda network: (
+            float(network.sweeper.run(request, data, self.n_threads)[0].sum(dtype=np.float64)) / total
+        )
+
+    def _return_to_last_weights(self) -> None:
+        """Undo `_show_final_weights`, unless the user has changed the weights since: then theirs count."""
+        self._steppers.clear()
+        if self._shown_and_last is not None:
+            shown, last = self._shown_and_last
+            if np.array_equal(self.network.pack(shown), self.network.flat_parameters()):
+                self.network.storage[...] = last
+            else:
+                self.best = None
+                self.model.storage[...] = self.network.storage
+        elif not self.steps:
+            self.model.storage[...] = self.network.storage
+        self._shown_and_last = None
+
+    def _show_final_weights(self) -> None:
+        final = self.model if self.best is None else self.best.network
+        self.history.best_epoch = None if self.best is None else self.best.epoch
+        self._steppers.clear()
+        if final is not self.network:
+            self._shown_and_last = final.storage.copy(), self.network.storage.copy()
+            self.network.storage[...] = final.storage
+
+    def _setting_changed(self, name: str, before: Any) -> None:
+        self._descents.clear()
+        self._steppers.clear()
+        if name == "optimizer":
+            rule = self.optimizer
+            initial = rule.initial_state if isinstance(rule, Optimizer) else ()
+            if type(before) is not type(rule) or len(initial) != len(self.state.slots):
+                self.state.start_rule(initial)
+            self.learning_rate = getattr(rule, "learning_rate", 0.0)
+        if name == "average" and (before is None) != (self.average is None):
+            self.model = self.network if self.average is None else self.network.copy()
+            self.state.average = None if self.average is None else self.model.storage

@@ -1,0 +1,88 @@
+"""Native code against the NumPy reference, on random networks."""
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+import ranvier as rv
+import ranvier.training.trainer
+from ranvier.engine.native import compiler, linker, runtime
+from ranvier.engine.vector.builder import Target
+
+WIDTHS = st.one_of(st.integers(1, 40), st.sampled_from([64, 100, 129, 300]))
+CASES = st.fixed_dictionaries(
+    {
+        "widths": st.lists(WIDTHS, min_size=2, max_size=5),
+        "rows": st.one_of(st.integers(1, 70), st.just(700)),
+        "batch_size": st.sampled_from([1, 2, 5, 32, 33, None]),
+        "dtype": st.sampled_from(["float32", "float64"]),
+        "threads": st.integers(2, 5),
+        "kind": st.sampled_from(["regression", "classes", "sparse", "lookup", "everything"]),
+    }
+)
+REUSING_FIXTURES = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def train(widths, rows, batch_size, dtype, kind, threads):
+    """The parameters, losses and predictions after two epochs."""
+    random = np.random.default_rng(0)
+    X, Y = random.normal(size=(rows, widths[0])), random.normal(size=(rows, widths[-1]))
+    extras = {"dropout": 0.2, "shortcut": True} if kind == "everything" else {}
+    has_classes = kind == "classes" and widths[-1] > 1
+    layers = [rv.Dense(units, "tanh", **extras) for units in widths[1:-1]]
+    layers.append(rv.Dense(widths[-1], "softmax" if has_classes else "identity"))
+    if kind == "lookup":
+        X[:, -1] = random.uniform(-1, 21, rows)
+        layers.insert(0, rv.Lookup(widths[1], "tanh", sizes=[20], ordered=[True], scaled=True))
+    if kind == "sparse":
+        X = sparse.csr_array(X * (X > 0.5))
+    net = rv.Network(widths[0], layers, seed=0, dtype=dtype)
+    options = {"l2": 0.01, "clip_norm": 0.5, "average": 0.9} if kind == "everything" else {}
+    loss, rate = "log_loss" if has_classes else "squared_error", 0.1 / max(widths)
+    batch_size = 32 if rows > 100 and (batch_size or 99) < 32 else batch_size
+    trainer = rv.Trainer(
+        net, loss, rv.SGD(rate, momentum=0.5), batch_size, seed=0, n_threads=threads, **options
+    )
+    weights = random.uniform(0.5, 2, rows) if kind == "everything" else None
+    history = trainer.fit(X, Y.argmax(axis=1) if has_classes else Y, 2, sample_weight=weights)
+    return net.flat_parameters(), history.loss, history.penalty, net.predict(X, n_threads=threads)
+
+
+@pytest.mark.usefixtures("force_threads", "fenced_buffers")
+@pytest.mark.parametrize("target", ["host", "avx2", "sse2", "wide"])
+@REUSING_FIXTURES
+@given(case=CASES)
+def test_native_code_agrees_with_the_reference_and_with_itself_on_any_threads(use_target, target, case):
+    use_target("reference")
+    expected = train(**case | {"threads": 1})
+    use_target(target)
+    alone, together = train(**case | {"threads": 1}), train(**case)
+    tolerance = 2e-4 if case["dtype"] == "float32" else 1e-11
+    for ours, threaded, theirs in zip(alone, together, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance, rtol=tolerance)
+        np.testing.assert_array_equal(ours, threaded)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32),
+        Target("arm64-apple-darwin", "apple-m1", "", 16, 32),
+        Target("x86_64-unknown-linux-gnu", "skylake-avx512", "", 64, 32),
+    ],
+    ids=lambda target: target.cpu,
+)
+def test_every_kernel_compiles_for_other_processors(monkeypatch, target):
+    kernels, load = set(), linker._kernel
+    monkeypatch.setattr(linker, "_kernel", lambda kernel, host: kernels.add(kernel) or load(kernel, host))
+    for kind in ("classes", "lookup", "everything"):
+        train([9, 5, 3], 8, 2 if kind == "classes" else 8, "float32", kind, 1)
+    rv.Network(2, [rv.Dense(3, "gelu"), rv.Dense(3, lambda z: rv.ops.sin(z))], dtype="float64").jacobian(
+        [1, 2]
+    )
+    sources = [runtime.source(target), *(linker.kernel_source(kernel, target) for kernel in kernels)]
+    assert len(sources) > 15
+    for source in sources:
+        assert compiler.compile_object(source, target)
