@@ -27,6 +27,7 @@ MAX_ROW = 1 << 22
 # Ends each piece. DuckDB silently drops all that follows an unclosed quote, and then this is missing.
 _END = "\x1e"
 _SPACES = " "
+_QUOTED = re.compile(r'(?<![^\n,;\t| ])"(?:[^"]|""){0,10000}+"(?![^\n,;\t| ])')
 
 
 class DelimitedTable(Table):
@@ -90,16 +91,21 @@ class DelimitedTable(Table):
         if told := re.match(r'"?sep=(.)"?\n', head):
             head = head[told.end() :]
         separator = self.options.separator or (told and told[1])
-        lines = [line for line in head[: 1 << 16].split("\n")[:-1] or head.split("\n") if line.strip()][:300]
         escape = "\\" if re.search(r'[^"]\\"[^\n,;\t|"]', head) and '""' not in head else '"'
         if separator:
             return separator, escape
-        # Titles and footnotes mislead the sniffer, so it sees the lines that have a separator.
+        # The sniffer is misled by titles, footnotes and decimal commas, so it is shown none of them.
+        unquoted = _QUOTED.sub("q", head)[: 1 << 18].split("\n")
+        lines = [line for line in unquoted[:-1] or unquoted if line.strip()][:100] or [""]
         table = [line for line in lines if re.search(r"[,;\t|]", line)]
+        if all(re.search(r"[;\t|]", line) for line in table):
+            table = [re.sub(r"(?<=\d),(?=\d)", ".", line) for line in table]
         if 2 * len(table) > len(lines):
             for padding in ("false", "true"):
                 with self._staged("\n".join(table).encode(), b"\n") as path, cursor() as connection:
-                    sniff = f"sniff_csv({path}, comment='', all_varchar=true, null_padding={padding})"
+                    sniff = (
+                        f"sniff_csv({path}, comment='', quote='', all_varchar=true, null_padding={padding})"
+                    )
                     try:
                         found = connection.execute(f"SELECT Delimiter, len(Columns) FROM {sniff}").fetchall()
                     except duckdb.InvalidInputException:

@@ -23,7 +23,10 @@ class SheetTable(DelimitedTable):
 
     def __init__(self, name: str, path: Path, options: Options, folder: Path) -> None:
         try:
-            with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            with (
+                path.open("rb") as file,
+                CalamineWorkbook.from_filelike(file) as book,
+            ):
                 sheet, self._top, self._rows = _choose(name, book, options)
                 others = len(book.sheet_names) - 1
         except CalamineError as error:
@@ -73,7 +76,7 @@ def _choose(name: str, book: CalamineWorkbook, options: Options) -> tuple[str, i
     wanted = set(map(fold, options.names))
     best: tuple[int, tuple[str, int, Grid]] = (-1, ("", 0, []))
     for sheet_name in names:
-        sheet = book.get_sheet_by_name(sheet_name)
+        sheet = book.get_sheet_by_name(sheet_name, load_merged_cells=False)
         rows = sheet.to_python()
         found = wanted.intersection(fold(str(cell)) for row in rows[:100] for cell in row)
         merit = (sheet.height > 1) + (sheet.width > 1) + 2 * (2 * len(found) > len(wanted) or not wanted)

@@ -1,0 +1,170 @@
+from datetime import datetime
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from ranvier.formats.tables import delimited
+
+
+def column(cells, separator=";"):
+    return f"x{separator}n\n" + "".join(f'"{cell}"{separator}{row % 7}\n' for row, cell in enumerate(cells))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["-.17", " 2 ", "1e3", "+4.", "\u22125", "\uff11\uff12"], [-0.17, 2, 1000, 4, -5, 12]),
+        (["1.5", "?", "NA", "***", "n/a", "", "#DIV/0!", "-", "None"], [1.5, *[None] * 8]),
+        (["1,704", "827", "1,234,567.5", "12,34,567"], [1704, 827, 1234567.5, 1234567]),
+        (["1,704", "0,5", "1.234,5", "2.000"], [1.704, 0.5, 1234.5, 2000]),
+        (["1\u00a0234,5", "12 000", "3'000"], [1234.5, 12000, 3000]),
+        (["$1,200.50", "-$3", "($4)", "5"], [1200.5, -3, -4, 5]),
+        (["12,5 €", "3 €"], [12.5, 3]),
+        (["45%", "2.5 %", "0.1"], [0.45, 0.025, 0.1]),
+        (["12 kg", "3.5kg"], [12, 3.5]),
+        (["01", "02", "12"], [1, 2, 12]),
+    ],
+)
+def test_numbers_are_read_however_they_are_spelt(read, cells, expected):
+    assert read(column(cells)).lists["x"] == expected
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.integers(-(10**11), 10**11), max_size=8), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_grouped_numbers_come_back_exactly(read, cents, marks):
+    values = [value / 100 for value in [150, *cents]]
+    cells = [f"{value:,.2f}".translate(str.maketrans(",.", marks)) for value in values]
+    assert read(column(cells)).lists["x"] == values
+
+
+@pytest.mark.parametrize(("cell", "point", "comma"), [("1.234", 1.234, 1234), ("1,234", 1234, 1.234)])
+def test_a_number_that_reads_two_ways_needs_evidence_or_an_option(read, cell, point, comma):
+    with pytest.raises(ValueError, match=f"column 'x': '{cell}' may have decimals or thousands.*--decimal"):
+        read(column([cell]))
+    assert read(column([cell]), decimal=",").lists["x"] == read(f"x;y\n{cell};0,5\n").lists["x"] == [comma]
+    assert read(column([cell], ",")).lists["x"] == read(f"x;y\n{cell};0.5\n").lists["x"] == [point]
+
+
+def test_a_workbook_s_own_numbers_are_never_taken_for_thousands(read):
+    assert read({"A": [["x", "y"], [1.234, "0,5"]]}).lists == {"x": [1.234], "y": [0.5]}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2024-01-31", "2024-02-01"],
+        ["2024/01/31", "2024/2/1"],
+        ["31/01/2024", "01/02/2024"],
+        ["1/31/24", "2/1/24"],
+        ["31.01.2024", "2024-02-01"],
+        ["31 Jan 2024", " 1 FEB 2024 "],
+        ["January 31, 2024", "February 1, 2024"],
+        ["2024-01-31T02:00:00+02:00", "2024-02-01T00:00:00.000Z"],
+        ["1/31/2024 12:00 AM", "2/1/2024 0:00"],
+    ],
+)
+def test_dates_are_read_however_they_are_spelt(read, cells):
+    assert read(column([*cells, "NA"])).lists["x"] == [datetime(2024, 1, 31), datetime(2024, 2, 1), None]
+
+
+def test_a_date_that_reads_two_ways_needs_an_option(read):
+    with pytest.raises(ValueError, match=r"'01/02/2024' can be two dates.*'%d/%m/%Y' or .*'%m/%d/%Y'"):
+        read(column(["01/02/2024"]))
+    assert read(column(["01/02/2024"]), date_format="%m/%d/%Y").lists["x"] == [datetime(2024, 1, 2)]
+    assert read(column(["20240102"]), {"x": "date"}, date_format="%Y%m%d").lists["x"] == [
+        datetime(2024, 1, 2)
+    ]
+    assert read(column(["29-Feb"])).lists["x"] == [datetime(2000, 2, 29)]
+    with pytest.raises(ValueError, match="not a date format"):
+        read(column(["01/02/2024"]), date_format="%Q")
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [
+        ("1", "1.6", 1.6),
+        ("", "2,5", 2.5),
+        ("1,234", "2,5", 2.5),
+        ("01/02/2024", "01/13/2024", datetime(2024, 1, 13)),
+        ("red", "blue", "blue"),
+    ],
+)
+def test_rows_far_down_count_as_much_as_the_first(read, monkeypatch, early, late, expected):
+    monkeypatch.setattr(delimited, "PIECE", 9000)
+    values = read(column([early] * 3000 + [late])).lists["x"]
+    assert (len(values), len(set(values)), values[-1]) == (3001, 2, expected)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([*range(50), *["ask"] * 50], "line 52, column 'x': 'ask' is not a number"),
+        ([1, 2] * 2000 + ["two"], "line 4002, column 'x': 'two' is not a number"),
+        (["1.5", "2.5", "3,5"], "'3,5' does not fit the decimal mark"),
+        (["$1", "$2", "$3", "€4"], "'€4' is not a number in \\$"),
+        ([*range(500, 520), "10k"], "'10k' is not a number without a unit"),
+        (["2024-01-01", "2024-01-02", "2024-02-30"], "'2024-02-30' is not a date"),
+        (["13/01/2024"] * 2000 + ["14/01/24"], "'14/01/24' is not a date"),
+    ],
+)
+def test_a_slip_never_turns_numbers_or_dates_into_categories(read, cells, message):
+    with pytest.raises(ValueError, match=message):
+        read(column(cells))
+
+
+def test_a_given_type_settles_a_mixed_column(read):
+    content = column([*range(20), "ask"])
+    as_numbers = read(content, {"x": "number"})
+    assert (as_numbers.lists["x"][-2:], as_numbers.unreadable) == ([19, None], {"x": 1})
+    assert read(content, {"x": "category"}).lists["x"][-2:] == ["19", "ask"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected", "note"),
+    [
+        (["1", "2", "3+"] * 9, ["1", "2", "3+"] * 9, "not read as numbers because of '3+'"),
+        (["02134", "10001"], ["02134", "10001"], "leading zeros, as in '02134'"),
+        (
+            ["Male", "male ", "Male", "NA", "None"],
+            ["Male", "Male", "Male", None, "None"],
+            "'male' counts as 'Male'",
+        ),
+        (["Aa", "aa", "AA"], ["Aa", "aa", "AA"], ""),
+    ],
+)
+def test_categories_come_with_a_note_when_they_might_surprise(read, cells, expected, note):
+    rows = read(column(cells))
+    assert (rows.lists["x"], rows.columns[0].note) == (expected, note)
+
+
+def test_a_row_without_a_target_is_counted_and_its_cells_are_not_judged(read):
+    rows = read("x,y\n1,5\n14.6 9,\n2,NA\n3,6\n", required=["y"])
+    assert (rows.lists, rows.skipped) == ({"x": [1, 3], "y": [5, 6]}, {"row without y": 2})
+
+
+def test_one_row_reads_as_it_did_among_many(read):
+    header, *lines = ["a;b;c;d", "1,234;01/02/2024;007;5", "0,5;13/02/2024;x;NA", "2.000,5;14/02/2024;x;"]
+    whole = read("\n".join([header, *lines]))
+    for row, line in enumerate(lines):
+        assert read(f"{header}\n{line}", like=whole).lists == {k: [v[row]] for k, v in whole.lists.items()}
+
+
+def test_a_later_file_may_spell_the_same_values_differently(read):
+    first = read("zip,town,size,day\n02134,Bern,1.5,2024-01-02\n10001,Thun,2,2024-01-03\n")
+    later = read("DAY;Size;TOWN;zip\n02.01.2024;1,5;BERN;2134\n03.01.2024;2;thun;10001.0\n", like=first)
+    assert later.lists == first.lists
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1,234;2024-01-01", "--decimal"),
+        ("1;01/02/2024", "--date-format"),
+        ("1;45315", "day number"),
+        ("1 lb;", "unit"),
+    ],
+)
+def test_a_later_file_is_never_guessed_at(read, line, message):
+    with pytest.raises(ValueError, match=message):
+        read(f"a;b\n{line}\n", like=read("a,b\n1.5,2024-01-02\n"))
