@@ -1,0 +1,1 @@
+"""Speed and accuracy beside other libraries. Run each as `python -m benchmarks.NAME`."""

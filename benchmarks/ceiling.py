@@ -1,0 +1,33 @@
+"""The processor's ceiling: multiply-adds from registers, with nothing else to do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.timing import side_by_side
+from ranvier.engine import backend
+from ranvier.engine.buffers import Array, zeros
+from ranvier.engine.program import Stage, serial
+
+_CHAINS, _ROUNDS = 12, 1_000_000
+
+
+@dataclass
+class _Spin(Stage):
+    values: Array
+
+    @staticmethod
+    def emit(code, span, *, values):
+        factor = values.first.vector(_CHAINS * code.lanes)
+        sums = [code.variable(values.first.vector(chain * code.lanes)) for chain in range(_CHAINS)]
+        with code.loop(0, _ROUNDS):
+            for total in sums:
+                total.value = factor.fma(factor, total.value)
+        for chain, total in enumerate(sums):
+            values.first[chain * code.lanes] = total.value
+
+
+def flops_per_core(dtype="float32"):
+    lanes = backend.target().vector_bytes // np.dtype(dtype).itemsize
+    program = backend.link([serial(_Spin(zeros(((_CHAINS + 1) * lanes,), dtype) + 1e-3))])
+    return 2 * lanes * _CHAINS * _ROUNDS / side_by_side({"spin": program.run}, rounds=5)["spin"]

@@ -1,0 +1,37 @@
+"""Training speed on the six standard workloads. Name some of them to run only those."""
+
+import sys
+
+from benchmarks.ceiling import flops_per_core
+from benchmarks.contest import PEERS, contest
+from benchmarks.timing import describe_machine, geometric_mean, print_table
+from benchmarks.workloads import WORKLOADS
+from ranvier.engine.machine import cpu_allowance
+
+SECONDS = 0.4
+
+
+def main(names):
+    ceiling = flops_per_core() * cpu_allowance()
+    print(f"{describe_machine()}. Ceiling: {ceiling / 1e9:.0f} GFLOP/s in float32.\n")
+    rows, ratios = [], []
+    for name in names:
+        workload = WORKLOADS[name]
+        results = contest(workload, SECONDS)
+        for contestant, result in results.items():
+            if not result.error_after < 0.95 * result.error_before:
+                sys.exit(f"{contestant} did not learn {name}: {result}")
+        speeds = {contestant: result.rows_per_second / 1e3 for contestant, result in results.items()}
+        fastest = max(speeds.get(peer, 0) for peer in PEERS)
+        ratios.append([speeds["Trainer"] / fastest, speeds["estimator"] / fastest])
+        share = f"{speeds['Trainer'] * 1e3 * workload.flops_per_row / ceiling:.0%}"
+        figures = [speeds.get(each) for each in (*PEERS, "Trainer", "estimator")]
+        rows.append([name, workload.name, workload.batch_size, *figures, *ratios[-1], share])
+    rows.append(["geometric mean", *[None] * 8, *map(geometric_mean, zip(*ratios, strict=True)), None])
+    print("Thousands of rows a second, and the ratio to the fastest peer. Every contestant's error fell.\n")
+    ours = ["Trainer", "Estimator", "Trainer ratio", "Estimator ratio", "Of ceiling"]
+    print_table(["Workload", "Layers", "Batch", *PEERS, *ours], rows)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(WORKLOADS))
