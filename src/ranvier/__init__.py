@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from ranvier.formulas import ops as ops
     from ranvier.formulas import optimizers as optimizers
     from ranvier.formulas import schedules as schedules
+    from ranvier.formulas.classic_rules import LMS as LMS
+    from ranvier.formulas.classic_rules import Manhattan as Manhattan
+    from ranvier.formulas.classic_rules import Perceptron as Perceptron
+    from ranvier.formulas.classic_rules import Quickprop as Quickprop
+    from ranvier.formulas.classic_rules import Rprop as Rprop
     from ranvier.formulas.layers import Dense as Dense
     from ranvier.formulas.layers import Factors as Factors
     from ranvier.formulas.layers import Lookup as Lookup
@@ -22,6 +27,7 @@ if TYPE_CHECKING:
     from ranvier.formulas.optimizers import RMSprop as RMSprop
     from ranvier.formulas.optimizers import Rule as Rule
     from ranvier.network import Network as Network
+    from ranvier.training import stopping as stopping
     from ranvier.training.divergence import DivergenceError as DivergenceError
     from ranvier.training.history import History as History
     from ranvier.training.trainer import Trainer as Trainer
@@ -37,6 +43,7 @@ _MODULES = {
     "ops": "formulas.ops",
     "optimizers": "formulas.optimizers",
     "schedules": "formulas.schedules",
+    "stopping": "training.stopping",
 }
 _HOMES = {
     "Adam": "formulas.optimizers",
@@ -44,10 +51,15 @@ _HOMES = {
     "DivergenceError": "training.divergence",
     "Factors": "formulas.layers",
     "History": "training.history",
+    "LMS": "formulas.classic_rules",
     "Lookup": "formulas.layers",
+    "Manhattan": "formulas.classic_rules",
     "Network": "network",
     "Optimizer": "formulas.optimizers",
+    "Perceptron": "formulas.classic_rules",
+    "Quickprop": "formulas.classic_rules",
     "RMSprop": "formulas.optimizers",
+    "Rprop": "formulas.classic_rules",
     "Rule": "formulas.optimizers",
     "SGD": "formulas.optimizers",
     "Trainer": "training.trainer",

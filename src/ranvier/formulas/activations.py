@@ -35,6 +35,13 @@ class Activation(ABC):
         """The formula as plain data, over the variable `z`."""
         return Graph.of(self.formula(variable("z")))
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether some unit's derivative is zero everywhere, so that no error passes back through it."""
+        z = variable("z")
+        members = set(self.members) if isinstance(self, PerNeuron) else {self}
+        return any(gradient(member.formula(z), z, variable("seed")).is_constant(0) for member in members)
+
     def __call__(self, z: ArrayLike | Expr) -> Any:
         if isinstance(z, Expr):
             return self.formula(z)
@@ -154,6 +161,129 @@ class Exp(Activation):
 
 
 @final
+class Log(Activation):
+    """The natural logarithm, which is not finite unless the sum is positive."""
+
+    def formula(self, z: Expr) -> Expr:
+        return ops.log(z)
+
+
+@final
+@dataclass(frozen=True)
+class Gaussian(Activation):
+    """A bell of width `sigma`, which is `high` at zero and falls to `low`."""
+
+    sigma: float = 1.0
+    low: float = 0.0
+    high: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("Gaussian's sigma", self.sigma, above=0)
+
+    def formula(self, z: Expr) -> Expr:
+        distance = z * (1 / self.sigma)
+        return self.low + (self.high - self.low) * ops.exp(-0.5 * distance * distance)
+
+
+@dataclass(frozen=True)
+class _Swing(Activation):
+    """A curve between -1 and 1, of `slope * z`, stretched to run between `low` and `high`."""
+
+    slope: float = 1.0
+    low: float = -1.0
+    high: float = 1.0
+
+    def _stretched(self, y: Expr) -> Expr:
+        return (self.high + self.low) / 2 + (self.high - self.low) / 2 * y
+
+
+@final
+class Sin(_Swing):
+    def formula(self, z: Expr) -> Expr:
+        return self._stretched(ops.sin(self.slope * z))
+
+
+@final
+class Cos(_Swing):
+    def formula(self, z: Expr) -> Expr:
+        return self._stretched(ops.cos(self.slope * z))
+
+
+@final
+class Elliott(_Swing):
+    """z / (1 + |z|), also known as softsign."""
+
+    def formula(self, z: Expr) -> Expr:
+        u = self.slope * z
+        rest = 1 / (1 + abs(u))
+        return self._stretched(ops.with_slope(u * rest, u, rest * rest))
+
+
+@final
+@dataclass(frozen=True)
+class Ramp(Activation):
+    """`low` up to `start`, `high` from `end` on, and a straight line between."""
+
+    start: float = 0.0
+    end: float = 1.0
+    low: float = 0.0
+    high: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("Ramp's end", self.end, above=self.start)
+
+    def formula(self, z: Expr) -> Expr:
+        share = ops.clip((z - self.start) * (1 / (self.end - self.start)), 0, 1)
+        return self.low + (self.high - self.low) * share
+
+
+@final
+@dataclass(frozen=True)
+class Trapezoid(Activation):
+    """Rises from 0 at `left_low` to 1 at `left_high`, and falls from `right_high` to 0 at `right_low`."""
+
+    left_low: float = 0.0
+    left_high: float = 1.0
+    right_high: float = 2.0
+    right_low: float = 3.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.left_low < self.left_high <= self.right_high < self.right_low:
+            raise ValueError(f"A trapezoid's corners must run from left to right, unlike those of {self!r}.")
+
+    def formula(self, z: Expr) -> Expr:
+        return Ramp(self.left_low, self.left_high).formula(z) - Ramp(self.right_high, self.right_low).formula(
+            z
+        )
+
+
+@final
+@dataclass(frozen=True)
+class Step(Activation):
+    """`high` for a sum above zero, or at zero too if `inclusive`; otherwise `low`."""
+
+    low: float = 0.0
+    high: float = 1.0
+    inclusive: bool = False
+
+    def formula(self, z: Expr) -> Expr:
+        fires, rests = (z >= 0, z < 0) if self.inclusive else (z > 0, z <= 0)
+        # Only NaN meets neither condition, and it stays NaN.
+        return ops.stop_gradient(ops.where(fires, self.high, ops.where(rests, self.low, z)))
+
+
+@final
+class Sign(Activation):
+    """1 for a sum above zero and otherwise -1, so that a perceptron always gives an answer."""
+
+    def formula(self, z: Expr) -> Expr:
+        return Step(-1, 1).formula(z)
+
+
+@final
 @dataclass(frozen=True)
 class Custom(Activation):
     """The user's own function, traced into data so that it compiles, pickles and saves like the rest."""
@@ -211,6 +341,15 @@ NAMED: dict[str, Activation] = {
     "mish": Mish(),
     "softplus": Softplus(),
     "exp": Exp(),
+    "log": Log(),
+    "gaussian": Gaussian(),
+    "sin": Sin(),
+    "cos": Cos(),
+    "elliott": Elliott(),
+    "ramp": Ramp(),
+    "trapezoid": Trapezoid(),
+    "step": Step(),
+    "sign": Sign(),
 }
 
 

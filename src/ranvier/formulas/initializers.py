@@ -54,7 +54,51 @@ class Uniform(Initializer):
         return values[:-1], values[-1]
 
 
-NAMED: dict[str, Initializer] = {"glorot": Glorot(), "he": He(), "uniform": Uniform()}
+@final
+@dataclass(frozen=True)
+class Gaussian(Initializer):
+    """Weights and biases alike, from a normal distribution."""
+
+    mean: float = 0.0
+    std: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_number("mean", self.mean)
+        check_number("std", self.std, at_least=0)
+
+    def draw(self, random: "np.random.Generator", fan_in: int, fan_out: int) -> Start:
+        values = random.normal(self.mean, self.std, (fan_in + 1, fan_out))
+        return values[:-1], values[-1]
+
+
+@final
+@dataclass(frozen=True)
+class NguyenWidrow(Initializer):
+    """Spreads the steep parts of tanh-like units over inputs that lie between -1 and 1.
+
+    Each unit's weights point in a random direction, with length `overlap * fan_out ** (1 / fan_in)`, and
+    its bias is uniform within that length.
+    """
+
+    overlap: float = 0.7
+
+    def __post_init__(self) -> None:
+        check_number("overlap", self.overlap, above=0)
+
+    def draw(self, random: "np.random.Generator", fan_in: int, fan_out: int) -> Start:
+        length = self.overlap * fan_out ** (1 / fan_in)
+        directions = random.uniform(-1, 1, (fan_in, fan_out))
+        weights = directions * (length / np.linalg.norm(directions, axis=0))
+        return weights, random.uniform(-length, length, fan_out)
+
+
+NAMED: dict[str, Initializer] = {
+    "glorot": Glorot(),
+    "he": He(),
+    "uniform": Uniform(),
+    "gaussian": Gaussian(),
+    "nguyen_widrow": NguyenWidrow(),
+}
 
 _RECTIFIERS = (
     activations.ReLU,

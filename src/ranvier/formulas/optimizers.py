@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self, TypeAlias, final
+from typing import ClassVar, NamedTuple, Self, TypeAlias, final
 
 from ranvier.formulas import ops
-from ranvier.formulas.arguments import check_number, look_up
+from ranvier.formulas.arguments import check_number
 from ranvier.formulas.expr import Expr, Operand, variable
 from ranvier.formulas.graph import Graph
 
@@ -33,6 +33,8 @@ class Optimizer(ABC):
     """Subclass this for a rule of your own, or pass a function to `Rule.of`."""
 
     learning_rate: float = 1.0
+    #: Whether the rule compares one gradient with the last, so that `fit` must make each from the whole set.
+    needs_whole_set: ClassVar[bool] = False
 
     @property
     def initial_state(self) -> tuple[float, ...]:
@@ -162,17 +164,6 @@ class Rule(Optimizer):
         return self.traced.substitute(
             value=p.value, gradient=p.gradient, rate=p.rate, step=p.step, decay=p.decay, **state
         )
-
-
-NAMED: dict[str, Optimizer] = {"sgd": SGD(), "adam": Adam(), "rmsprop": RMSprop()}
-
-
-def get(optimizer: str | Optimizer) -> Optimizer:
-    if isinstance(optimizer, type):
-        raise TypeError(f"Pass an instance, {optimizer.__name__}(), and not the class itself.")
-    if callable(optimizer):
-        raise TypeError("Wrap an update rule of your own as rv.Rule.of(function, learning_rate, state).")
-    return optimizer if isinstance(optimizer, Optimizer) else look_up("optimizer", optimizer, NAMED)
 
 
 def _trace(update: Callable[[Parameter], Updated | Expr], slots: int) -> Graph:

@@ -97,10 +97,40 @@ class Plateau(Schedule):
         return 1.0
 
 
+@final
+@dataclass(frozen=True)
+class BoldDriver(Schedule):
+    """Raise the rate after an epoch whose loss fell, and cut it after one whose loss rose by over `tolerance`.
+
+    The rate stays within `limit` times its starting value, either way. It follows the validation loss where
+    there is one, and otherwise the training loss.
+    """
+
+    grow: float = 1.05
+    shrink: float = 0.7
+    tolerance: float = 0.04
+    limit: float = 1000.0
+
+    def __post_init__(self) -> None:
+        check_number("grow", self.grow, at_least=1)
+        check_number("shrink", self.shrink, above=0, at_most=1)
+        check_number("tolerance", self.tolerance, at_least=0)
+        check_number("limit", self.limit, at_least=1)
+
+    def after_epoch(self, loss: float, memory: dict[str, float]) -> float:
+        before, factor = memory.get("loss", loss), memory.get("factor", 1.0)
+        change = (
+            self.grow if loss < before else self.shrink if loss - before > self.tolerance * abs(before) else 1
+        )
+        memory.update(loss=loss, factor=min(max(factor * change, 1 / self.limit), self.limit))
+        return memory["factor"] / factor
+
+
 NAMED: dict[str, Schedule] = {
     "constant": Constant(),
     "inverse_scaling": InverseScaling(),
     "plateau": Plateau(),
+    "bold_driver": BoldDriver(),
 }
 
 

@@ -29,7 +29,7 @@ _LARGE_INPUTS, _PIECE, _WINDOW = 1 << 30, 1 << 18, 1 << 28
 
 def descend(trainer: "Trainer", data: Data, run: Run, order: Order | None) -> None:
     """Apply the trainer's rule batch after batch, until the run is over."""
-    batch_size = trainer.batch_size or len(data)
+    batch_size = trainer.rows_per_batch(len(data))
     shuffles = order is None and trainer.shuffle and batch_size < len(data)
     if isinstance(inputs := data.inputs, np.ndarray):
         if inputs.strides[1] != inputs.itemsize and not is_mapped(inputs):

@@ -16,7 +16,8 @@ class History:
         validation_loss: After the epoch; NaN for an epoch without validation.
         learning_rate: Before the factor of a schedule that follows the clock.
         best_epoch: The position in these lists of the weights that early stopping restored, if it is in them.
-        stopped_by: "epochs", "patience", "time_limit", "target_loss", "callback" or "converged".
+        stopped_by: "epochs", "patience", "time_limit", "target_loss", "callback" or "converged"; or, from
+            `rv.stopping`, "small_change" or "bit_fail".
         seconds: The time spent in `fit`.
     """
 

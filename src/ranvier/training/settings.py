@@ -7,13 +7,32 @@ from typing import Any
 
 from ranvier.engine import backend
 from ranvier.engine.descent import Method
-from ranvier.formulas import losses, optimizers, schedules
-from ranvier.formulas.arguments import check_count, check_number
+from ranvier.formulas import classic_rules, losses, optimizers, schedules
+from ranvier.formulas.arguments import check_count, check_number, look_up
 from ranvier.formulas.losses import Loss
 from ranvier.formulas.optimizers import Optimizer
 from ranvier.formulas.schedules import Schedule
 from ranvier.network import Network
 from ranvier.training.objective import Solver
+
+OPTIMIZERS: dict[str, Optimizer | Solver] = {
+    "sgd": optimizers.SGD(),
+    "adam": optimizers.Adam(),
+    "rmsprop": optimizers.RMSprop(),
+    "lms": classic_rules.LMS(),
+    "perceptron": classic_rules.Perceptron(),
+    "manhattan": classic_rules.Manhattan(),
+    "rprop": classic_rules.Rprop(),
+    "quickprop": classic_rules.Quickprop(),
+}
+
+
+def _optimizer(_: "Settings", given: str | Optimizer | Solver) -> Optimizer | Solver:
+    if isinstance(given, type):
+        raise TypeError(f"Pass an instance, {given.__name__}(), and not the class itself.")
+    if callable(given):
+        raise TypeError("Wrap an update rule of your own as rv.Rule.of(function, learning_rate, state).")
+    return given if isinstance(given, Optimizer | Solver) else look_up("optimizer", given, OPTIMIZERS)
 
 
 def _thread_count(_: "Settings", count: int | None) -> int | None:
@@ -32,7 +51,7 @@ def _loss(settings: "Settings", given: losses.LossLike) -> Loss:
 
 _CHECKS: dict[str, Callable[["Settings", Any], Any]] = {
     "loss": _loss,
-    "optimizer": lambda _, given: given if isinstance(given, Solver) else optimizers.get(given),
+    "optimizer": _optimizer,
     "batch_size": lambda _, given: None if given is None else check_count("batch_size", given),
     "shuffle": lambda _, given: bool(given),
     "seed": lambda _, given: (
@@ -81,10 +100,41 @@ class Settings(ABC):
     def method(self, loss: Loss | None = None) -> Method:
         """The settings as the engine takes them. A solver makes its own updates, so it has no rule to give."""
         rule = self.optimizer if isinstance(self.optimizer, Optimizer) else optimizers.SGD()
+        activation = self.network.layers[-1].activation
+        if isinstance(rule, classic_rules.Perceptron):
+            activation = rule.seen(activation)
         return Method(
-            (loss or self.loss).of_sums(self.network.layers[-1].activation), rule.graph, self.schedule.graph,
+            (loss or self.loss).of_sums(activation), rule.graph, self.schedule.graph,
             self.l2, self.clip_norm, self.average, self.weigh_batches, self.seed,
         )  # fmt: skip
+
+    def rows_per_batch(self, rows: int) -> int:
+        """The batch size that `fit` uses on a set of `rows` rows."""
+        is_whole = isinstance(self.optimizer, Solver) or self.optimizer.needs_whole_set
+        return rows if is_whole or self.batch_size is None else self.batch_size
+
+    def check_trainable(self) -> None:
+        """Refuse a network from which these settings could learn nothing, or only a part."""
+        layers = self.network.layers
+        first = next((index for index, layer in enumerate(layers) if not layer.frozen), None)
+        if first is None:
+            raise ValueError("Every layer is frozen, so there is nothing to train.")
+        if isinstance(self.optimizer, classic_rules.Perceptron):
+            if first < len(layers) - 1:
+                raise ValueError(
+                    f"The perceptron rule has no error for hidden units, but layer {first} is hidden and not "
+                    "frozen. Freeze it, or use rv.SGD, which is backpropagation."
+                )
+            if not isinstance(self.loss, losses.SquaredError):
+                raise ValueError(f'The perceptron rule needs loss="squared_error", not {self.loss!r}.')
+            return
+        for index, layer in enumerate(layers[first:], first):
+            if layer.activation.is_flat:
+                raise ValueError(
+                    f"Layer {index} has the activation {layer.activation!r}, whose derivative is zero everywhere, "
+                    "so no error can pass back through it. Use a smooth one such as 'sigmoid', or freeze the "
+                    "layers up to it, or train a last layer of such units with rv.Perceptron()."
+                )
 
     @abstractmethod
     def _setting_changed(self, name: str, before: Any) -> None: ...

@@ -22,6 +22,7 @@ from ranvier.network import Network
 from ranvier.training.epochs import Order, descend
 from ranvier.training.examples import as_examples, check_values, mean_weight
 from ranvier.training.history import History
+from ranvier.training.inspection import Inspection, inspect
 from ranvier.training.objective import Solver
 from ranvier.training.progress_bar import progress_bar
 from ranvier.training.run import Best, Callback, Run, Validator
@@ -39,7 +40,7 @@ class Trainer(Settings):
     Args:
         loss: A name, a `Loss`, or your own formula of `(output, target)`.
         optimizer: A name, an update rule such as `Adam`, or a whole-set solver such as `LBFGS`.
-        batch_size: Rows for each update; None is the whole set.
+        batch_size: Rows for each update; None is the whole set, which solvers, Rprop and Quickprop always take.
         shuffle: Whether each epoch takes the rows in a new order.
         seed: Decides that order, and dropout. None draws one.
         schedule: Changes the learning rate as training goes on.
@@ -161,6 +162,7 @@ class Trainer(Settings):
             stack.callback(self._show_final_weights)
             run.begin()
             if isinstance(self.optimizer, Solver):
+                self.check_trainable()
                 self.optimizer.minimize(self, data, run)
             else:
                 descend(self, data, run, order)
@@ -188,6 +190,10 @@ class Trainer(Settings):
             X, gradient.astype(float) if gradient.dtype.kind in "iub" else gradient
         )  # never class numbers
 
+    def inspect(self, X: Any, Y: Any, sample_weight: Any = None) -> Inspection:
+        """Each layer's sums, outputs, deltas, gradients and changes in an update from these rows, which is not made."""
+        return inspect(self, X, Y, sample_weight)
+
     def evaluate(self, X: Any, Y: Any, sample_weight: Any = None) -> float:
         """The network's mean loss on these rows, without dropout or penalty."""
         return self._validator((X, Y, sample_weight), "")(self.network)
@@ -213,8 +219,7 @@ class Trainer(Settings):
             id(guarded_loss),
         )
         if key not in self._descents:
-            if all(layer.frozen for layer in blueprint.layers):
-                raise ValueError("Every layer is frozen, so there is nothing to train.")
+            self.check_trainable()
             if len(self._descents) >= _KEPT_PROGRAMS:
                 self._descents.clear()
             method, guard = self.method(guarded_loss), None if guarded_loss is None else guarded_loss.targets

@@ -1,0 +1,59 @@
+"""The classic reasons to stop, as callbacks for `Trainer.fit`. For a target error, see its `target_loss`."""
+
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ranvier.formulas.arguments import check_count, check_number
+from ranvier.network import Network
+from ranvier.training.examples import as_examples
+
+if TYPE_CHECKING:
+    from ranvier.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class SmallChange:
+    """Stop once the training loss has changed by `tolerance` or less in each of `epochs` epochs in a row."""
+
+    tolerance: float = 1e-6
+    epochs: int = 10
+
+    def __post_init__(self) -> None:
+        check_number("tolerance", self.tolerance, at_least=0)
+        check_count("epochs", self.epochs)
+
+    def horizon(self, trainer: "Trainer") -> int:
+        """The fewest epochs after which it could be time to stop."""
+        pairs = pairwise(reversed(trainer.history.loss[-self.epochs - 1 :]))
+        return self.epochs - sum(takewhile(bool, (abs(a - b) <= self.tolerance for a, b in pairs)))
+
+    def __call__(self, trainer: "Trainer") -> bool:
+        return self.horizon(trainer) == 0 and _stop(trainer, "small_change")
+
+
+class BitFail:
+    """Stop once at most `allowed` outputs, over all these rows, miss their target by `limit` or more."""
+
+    def __init__(self, X: Any, Y: Any, limit: float = 0.35, allowed: int = 0) -> None:
+        self._X, self._Y = X, Y
+        self.limit = check_number("limit", limit, above=0)
+        self.allowed = check_count("allowed", allowed, at_least=0)
+
+    def count(self, network: Network) -> int:
+        """How many outputs fail."""
+        data = as_examples(network.blueprint, self._X, self._Y)
+        targets = data.matrices["targets"]
+        if data.has_labels:
+            targets = targets == np.arange(network.n_outputs)
+        return targets.size - int(np.count_nonzero(abs(network.predict(self._X) - targets) < self.limit))
+
+    def __call__(self, trainer: "Trainer") -> bool:
+        return self.count(trainer.model) <= self.allowed and _stop(trainer, "bit_fail")
+
+
+def _stop(trainer: "Trainer", reason: str) -> bool:
+    trainer.history.stopped_by = trainer.history.stopped_by or reason
+    return True
