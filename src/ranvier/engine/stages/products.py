@@ -13,7 +13,7 @@ from ranvier.engine.vector.builder import Builder, Variable
 from ranvier.engine.vector.values import Matrix, Pointer, Value
 
 #: Terms summed per visit to a tile, so that a strip of the right operand stays in the first-level cache.
-_DEPTH_BLOCK = 256
+_DEPTH_BLOCK = 128
 _TILE_HEIGHTS, _TILE_VECTORS, _ROW_VECTORS = (8, 4), (3, 2, 1), (8, 4, 2, 1)
 
 
