@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ranvier import metrics as metrics
+    from ranvier.estimators.mlp import MLPClassifier as MLPClassifier
+    from ranvier.estimators.mlp import MLPRegressor as MLPRegressor
+    from ranvier.estimators.mlp import from_sklearn as from_sklearn
     from ranvier.formats.fann_data import read_fann_data as read_fann_data
     from ranvier.formats.letor import read_letor as read_letor
     from ranvier.formulas import activations as activations
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from ranvier.training import stopping as stopping
     from ranvier.training.divergence import DivergenceError as DivergenceError
     from ranvier.training.history import History as History
+    from ranvier.training.lbfgs import LBFGS as LBFGS
     from ranvier.training.trainer import Trainer as Trainer
 
 __version__ = "0.1.0"
@@ -52,7 +56,10 @@ _HOMES = {
     "Factors": "formulas.layers",
     "History": "training.history",
     "LMS": "formulas.classic_rules",
+    "LBFGS": "training.lbfgs",
     "Lookup": "formulas.layers",
+    "MLPClassifier": "estimators.mlp",
+    "MLPRegressor": "estimators.mlp",
     "Manhattan": "formulas.classic_rules",
     "Network": "network",
     "Optimizer": "formulas.optimizers",
@@ -63,6 +70,7 @@ _HOMES = {
     "Rule": "formulas.optimizers",
     "SGD": "formulas.optimizers",
     "Trainer": "training.trainer",
+    "from_sklearn": "estimators.mlp",
     "read_fann_data": "formats.fann_data",
     "read_letor": "formats.letor",
 }

@@ -29,6 +29,12 @@ class Stepper:
         self._trainer, self._network, self._loss = trainer, trainer.network, loss
         self._layout: list[object] = []
 
+    @property
+    def penalty(self) -> float:
+        """The L2 penalty before the last step."""
+        penalty: float = self._record[1]
+        return penalty
+
     def step(self, *given: Any) -> float:
         layout: list[object] = [self._network.blueprint]
         for part in given:
@@ -63,9 +69,9 @@ class Stepper:
         descent.restart_epoch()
         if not descent.run_epoch(is_small):
             self._fail(descent, data)
+        self._epoch, self._record = descent.progress["epoch"].data, descent.records[0].data
         if is_read_in_place:
             self._descent, self._data = descent, data
-            self._epoch, self._record = descent.progress["epoch"].data, descent.records[0].data
             self._layout = layout
         else:
             descent.release()
