@@ -24,7 +24,8 @@ class Examples(NamedTuple):
         return len(self.targets)
 
     def take(self, rows: Array) -> "Examples":
-        return self._make(None if part is None else _safe_indexing(part, rows) for part in self)
+        parts: list[Any] = [None if part is None else _safe_indexing(part, rows) for part in self]
+        return Examples(*parts)
 
 
 def split(
