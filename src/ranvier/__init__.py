@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from ranvier.estimators.mlp import from_sklearn as from_sklearn
     from ranvier.formats.fann_data import read_fann_data as read_fann_data
     from ranvier.formats.letor import read_letor as read_letor
+    from ranvier.formats.model_file import ModelFileError as ModelFileError
+    from ranvier.formats.model_file import load as load
+    from ranvier.formats.model_file import read_notes as read_notes
+    from ranvier.formats.model_file import save as save
     from ranvier.formulas import activations as activations
     from ranvier.formulas import initializers as initializers
     from ranvier.formulas import losses as losses
@@ -61,6 +65,7 @@ _HOMES = {
     "MLPClassifier": "estimators.mlp",
     "MLPRegressor": "estimators.mlp",
     "Manhattan": "formulas.classic_rules",
+    "ModelFileError": "formats.model_file",
     "Network": "network",
     "Optimizer": "formulas.optimizers",
     "Perceptron": "formulas.classic_rules",
@@ -71,8 +76,11 @@ _HOMES = {
     "SGD": "formulas.optimizers",
     "Trainer": "training.trainer",
     "from_sklearn": "estimators.mlp",
+    "load": "formats.model_file",
     "read_fann_data": "formats.fann_data",
     "read_letor": "formats.letor",
+    "read_notes": "formats.model_file",
+    "save": "formats.model_file",
 }
 
 __all__ = sorted(_MODULES | _HOMES)

@@ -1,0 +1,1 @@
+"""Models as JSON and tensors, and back."""

@@ -1,0 +1,50 @@
+"""Estimators in a model file: their parameters, and the attributes that fitting gave them."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ranvier.formulas import activations, losses
+
+_TRACERS: dict[str, Callable[[Any], object]] = {"activation": activations.get, "loss": losses.get}
+# scikit-learn's record of its own version, and requests for routing, which belong to a program and not to a model.
+_LEFT_OUT = ("_sklearn_version", "_metadata_request")
+
+
+def take_apart(estimator: Any) -> dict[str, Any]:
+    kind, given = type(estimator), estimator.get_params(deep=False)
+    given.pop("memory", None)  # a Pipeline would load pickles from that folder
+    parameters = {}
+    for name, value in given.items():
+        if not _has_function(value):
+            parameters[name] = value
+        elif name in _TRACERS:
+            parameters[name] = _TRACERS[name](value)
+        else:
+            warnings.warn(
+                f"{kind.__name__}'s {name} is Python code, which a model file does not hold. Predictions are "
+                f"not affected. Set {name} again after loading if you go on training.",
+                stacklevel=2,
+            )
+    fitted = {
+        name: value
+        for name, value in estimator.__getstate__().items()
+        if name not in (*_LEFT_OUT, *inspect.signature(kind).parameters) and not hasattr(kind, name)
+    }
+    return {"parameters": parameters, "fitted": fitted}
+
+
+def rebuild(kind: Any, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
+    """A parameter that is newer than the file keeps its default."""
+    if "memory" in parameters or any(hasattr(kind, name) for name in fitted):
+        raise ValueError(f"A {kind.__name__} has a part that no model file holds.")
+    estimator = kind(**parameters)
+    estimator.__setstate__(estimator.__getstate__() | fitted)
+    return estimator
+
+
+def _has_function(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_function, value))
+    return callable(value) and not isinstance(value, activations.Activation)
