@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from ranvier.formulas.optimizers import Optimizer as Optimizer
     from ranvier.formulas.optimizers import RMSprop as RMSprop
     from ranvier.formulas.optimizers import Rule as Rule
+    from ranvier.formulas.ranking import LambdaRank as LambdaRank
+    from ranvier.formulas.ranking import Listwise as Listwise
+    from ranvier.formulas.ranking import RankNet as RankNet
     from ranvier.network import Network as Network
     from ranvier.training import stopping as stopping
     from ranvier.training.divergence import DivergenceError as DivergenceError
@@ -61,6 +64,8 @@ _HOMES = {
     "History": "training.history",
     "LMS": "formulas.classic_rules",
     "LBFGS": "training.lbfgs",
+    "LambdaRank": "formulas.ranking",
+    "Listwise": "formulas.ranking",
     "Lookup": "formulas.layers",
     "MLPClassifier": "estimators.mlp",
     "MLPRegressor": "estimators.mlp",
@@ -71,6 +76,7 @@ _HOMES = {
     "Perceptron": "formulas.classic_rules",
     "Quickprop": "formulas.classic_rules",
     "RMSprop": "formulas.optimizers",
+    "RankNet": "formulas.ranking",
     "Rprop": "formulas.classic_rules",
     "Rule": "formulas.optimizers",
     "SGD": "formulas.optimizers",

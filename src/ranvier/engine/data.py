@@ -24,6 +24,20 @@ class Sparse(NamedTuple):
 Inputs: TypeAlias = "Array | Sparse"
 
 
+class Groups(NamedTuple):
+    """Query `q` holds the rows `rows[offsets[q] : offsets[q + 1]]`. It has at least one, and may share them."""
+
+    rows: Array
+    offsets: Array
+
+    def places(self, queries: Array) -> tuple[Array, Array]:
+        """The offsets of some queries laid end to end, and where in `rows` each of their items is."""
+        starts = self.offsets[queries]
+        sizes = self.offsets[1:][queries] - starts
+        offsets = np.concatenate([[0], np.cumsum(sizes)])
+        return offsets, np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+
+
 class Form(NamedTuple):
     """What a program must know of data before it is made: the element type of each part that is there."""
 
@@ -32,20 +46,31 @@ class Form(NamedTuple):
     weights: np.dtype[Any] | None
     output_weights: np.dtype[Any] | None
     has_labels: bool
+    #: A power of two that no query is longer than; 0 if the rows stand alone.
+    longest_query: int = 0
 
 
 @dataclass(frozen=True)
 class Data:
-    """Matrices with one row for each example. With `has_labels`, the targets are one column of class numbers."""
+    """Matrices with one row for each example. With `has_labels`, the targets are one column of class numbers.
+
+    With `groups`, there is a weight for each query, and a target for each entry of `groups.rows`.
+    """
 
     inputs: Inputs
     targets: Array | None = None
     weights: Array | None = None
     output_weights: Array | None = None
     has_labels: bool = False
+    groups: Groups | None = None
 
     def __len__(self) -> int:
         return len(self.matrices["inputs"])
+
+    @property
+    def n_groups(self) -> int:
+        """The number of things that batches are counted in: queries, or else rows."""
+        return len(self) if self.groups is None else len(self.groups.offsets) - 1
 
     @property
     def matrices(self) -> dict[str, Array]:
@@ -63,7 +88,8 @@ class Data:
     def form(self) -> Form:
         parts = (self.inputs, self.targets, self.weights, self.output_weights)
         inputs, targets, weights, output_weights = (getattr(part, "dtype", None) for part in parts)
-        return Form(inputs, targets, weights, output_weights, self.has_labels)
+        longest = 0 if self.groups is None else 1 << int(np.diff(self.groups.offsets).max() - 1).bit_length()
+        return Form(inputs, targets, weights, output_weights, self.has_labels, longest)
 
     @property
     def sparse_values(self) -> float | None:

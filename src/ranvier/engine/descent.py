@@ -27,6 +27,8 @@ from ranvier.formulas.graph import Graph, Node
 MAX_EPOCHS = 1024
 #: A batch up to the first size is one block, and a larger one is cut into blocks of the second.
 _LARGEST_BLOCK, _BLOCK = 512, 256
+#: Blocks grow up to this size to hold whole queries. A longer query goes forward twice.
+_LARGEST_QUERY_BLOCK = 2048
 
 
 class Method(NamedTuple):
@@ -76,9 +78,10 @@ class Blocks(NamedTuple):
     are_many: bool
 
     @classmethod
-    def for_batch(cls, rows: int) -> "Blocks":
+    def for_batch(cls, groups: int, longest_query: int = 0) -> "Blocks":
+        rows = groups * max(longest_query, 1)
         if rows > _LARGEST_BLOCK:
-            return cls(_BLOCK, True)
+            return cls(max(_BLOCK, min(longest_query, _LARGEST_QUERY_BLOCK)), True)
         return cls(1 if rows == 1 else FEW_ROWS if rows <= FEW_ROWS else 1 << (rows - 1).bit_length(), False)
 
 
@@ -93,7 +96,7 @@ class Descent:
         blocks: Blocks, threads: int, *, guard: Limits | None = None,
     ) -> None:  # fmt: skip
         is_guarded = guard is not None
-        self._blueprint, self._blocks, self._threads = blueprint, blocks, threads
+        self._blueprint, self._form, self._blocks, self._threads = blueprint, form, blocks, threads
         self._arrays, self.progress = [parameters, *state.arrays], state.progress
         self.job = job = np.zeros(1, JOB)
         job["block_size"] = blocks.size
@@ -104,16 +107,20 @@ class Descent:
 
         noise = Noise(method.seed, self.progress["step"], job["done"])
         circuit = Circuit(blueprint, parameters, (blocks.size,), is_sparse=form.inputs is None, noise=noise)
-        self._feed = Feed(circuit, form, job["position"], alarm=self.progress["loss"])
+        fed = form._replace(targets=None, weights=None, longest_query=0) if form.longest_query else form
+        self._feed = Feed(circuit, fed, job["position"], alarm=self.progress["loss"])
         self._shuffle = Shuffle(self._feed.order, cell(0), method.seed, self.progress["epoch"], cell(-1))
-        rows = self._through_rows(circuit, method.loss, guard)
+        back_to = next(
+            (i + 1 for i, layer in enumerate(blueprint.layers) if not layer.frozen), len(circuit.sums)
+        )
+        rows, learning_rows = self._through_rows(circuit, method, back_to, guard)
 
         rule, bookkeeping = self._bookkeeping(method, is_weighted=form.weights is not None)
         recipe = Recipe(
             rule, method.l2 > 0, method.clip_norm is not None, method.average is not None, is_guarded
         )
         self._updates = Updates(
-            circuit, recipe, self._arrays, self._cells, job["rows"], threads, spans_blocks=blocks.are_many
+            circuit, recipe, self._arrays, self._cells, learning_rows, threads, spans_blocks=blocks.are_many
         )
         block = [*rows, self._updates.accumulate()]
         closing = [serial(bookkeeping), *self._updates.apply(method.clip_norm, derive=not is_guarded)]
@@ -132,40 +139,30 @@ class Descent:
         )
 
     def bind(self, data: Data, batch_size: int, mean_weight: float = 1.0) -> None:
-        """Take rows in the order given, `batch_size` at a time. A batch's loss is divided by `mean_weight`."""
-        if not self._blocks.are_many and min(batch_size, len(data)) > self._blocks.size:
+        """Take groups in the order given, `batch_size` at a time. A batch's loss is divided by `mean_weight`."""
+        self._groups = groups = data.n_groups
+        if self._most_rows(min(batch_size, groups)) > self._blocks.size and not self._blocks.are_many:
             raise ValueError("The batch is larger than the block that this program was made for.")
-        self._feed.bind(data)
-        self._feed.set_order(None)
-        self._offsets.bind(None)
-        self._rows, self._cost = (
-            len(data),
-            training_cost(self._blueprint, data, min(batch_size, self._blocks.size)),
-        )
+        self._bind_rows(data)
+        self._cost = training_cost(self._blueprint, data, min(self._most_rows(batch_size), self._blocks.size))
         self._cells["mean_weight"][0], self._shuffle.rows[0] = mean_weight, 0
         self.job[["groups", "batch_size", "order_stride", "max_epochs", "max_blocks", "goal"]] = (
-            len(data), batch_size, 0, 1, len(data), -np.inf,
+            groups, batch_size, 0, 1, len(data), -np.inf,
         )  # fmt: skip
         self._last_ordered_epoch = np.inf
         self.drop_batch()
 
     def shuffle(self) -> None:
         """Draw a new order for each epoch, from the method's seed and the epoch's number."""
-        self._feed.set_order(np.zeros(self._rows, np.int64))
-        self._shuffle.rows[0], self._shuffle.shuffled_epoch[0] = self._rows, -1
+        self._feed.set_order(np.zeros(self._groups, np.int64))
+        self._shuffle.rows[0], self._shuffle.shuffled_epoch[0] = self._groups, -1
 
     def follow(self, orders: Array) -> None:
         """Take the rows in the given orders: one for this epoch, and one for each of the next few.
 
         An order may leave rows out, or repeat them.
         """
-        is_matrix = orders.dtype.kind in "iu" and orders.ndim == 2 and orders.size
-        if not is_matrix or orders.min() < 0 or orders.max() >= self._rows:
-            raise ValueError(f"An epoch's order must be a vector of row numbers from 0 to {self._rows - 1}.")
-        if not self._blocks.are_many and min(self.job["batch_size"][0], orders.shape[1]) > self._blocks.size:
-            raise ValueError(
-                "An epoch's order is longer than the data, and the batch with it. Use a smaller batch."
-            )
+        self._check_orders(orders, "row")
         self._feed.set_order(orders.astype(np.int64).ravel())
         self._shuffle.rows[0] = 0
         self.job["order_epoch"] = self.progress["epoch"]
@@ -219,15 +216,35 @@ class Descent:
                     for array, old in zip(self._arrays, self._updates.undo, strict=True):
                         region.of(array)[...] = region.of(old)
 
-    def _through_rows(self, circuit: Circuit, loss: Graph, guard: Limits | None) -> list[Phase]:
-        """Forward, loss and backward for a block, and the sums of its losses and weights."""
+    def _bind_rows(self, data: Data) -> None:
+        self._feed.bind(data)
+        self._feed.set_order(None)
+
+    def _most_rows(self, groups: int) -> int:
+        return groups * max(self._form.longest_query, 1)
+
+    def _check_orders(self, orders: Array, kind: str) -> None:
+        is_matrix = orders.dtype.kind in "iu" and orders.ndim == 2 and orders.size
+        if not is_matrix or orders.min() < 0 or orders.max() >= self._groups:
+            raise ValueError(
+                f"An epoch's order must be a vector of {kind} numbers from 0 to {self._groups - 1}."
+            )
+        batch = min(self.job["batch_size"].item(), orders.shape[1])
+        if self._most_rows(batch) > self._blocks.size and not self._blocks.are_many:
+            raise ValueError(
+                "An epoch's order is longer than the data, and the batch with it. Use a smaller batch."
+            )
+
+    def _through_rows(
+        self, circuit: Circuit, method: Method, back_to: int, guard: Limits | None
+    ) -> tuple[list[Phase], Array]:
+        """Forward, loss and backward for a block, with its totals; and the cell that counts the deltas' rows."""
         layers, rows = self._blueprint.layers, self.job["rows"]
-        back_to = next((index + 1 for index, layer in enumerate(layers) if not layer.frozen), len(layers))
         losses, deltas = circuit.column(), circuit.buffer(layers[-1].units)
         stages = [
             *self._feed.stages,
             *circuit.forward(len(layers), back_to),
-            self._feed.loss(loss, losses, deltas, guard),
+            self._feed.loss(method.loss, losses, deltas, guard),
         ]
         stages += circuit.backward(deltas, back_to)
         totals = [Total(Whole(losses), rows, cell(1.0), self._cells["batch_loss"])]
@@ -235,10 +252,8 @@ class Descent:
             totals.append(
                 Total(Whole(self._feed.blocks["weights"]), rows, cell(1.0), self._cells["batch_weight"])
             )
-        return [
-            Phase([Pass(stages, rows, 4, grain_of(self._blueprint))], parallel=self._blocks.size > 4),
-            serial(*totals),
-        ]
+        work = Phase([Pass(stages, rows, 4, grain_of(self._blueprint))], parallel=self._blocks.size > 4)
+        return [work, serial(*totals)], rows
 
     def _bookkeeping(self, method: Method, is_weighted: bool) -> tuple[Graph, Stage]:
         """The rule without its parts that are the same for all parameters, and the stage that computes those."""

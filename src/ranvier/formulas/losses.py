@@ -164,4 +164,6 @@ def get(loss: LossLike, activation: Activation | None = None) -> Loss:
         traced = Graph.of(as_number(loss(variable("output"), variable("target"))))
         return Custom(traced, "custom" if name == "<lambda>" else name)
     log_loss = BinaryLogLoss() if isinstance(activation, Sigmoid) else MulticlassLogLoss()
-    return look_up("loss", loss, NAMED | {"log_loss": log_loss, "cross_entropy": log_loss})
+    from ranvier.formulas import ranking  # which builds on this module
+
+    return look_up("loss", loss, NAMED | ranking.NAMED | {"log_loss": log_loss, "cross_entropy": log_loss})

@@ -29,14 +29,14 @@ _LARGE_INPUTS, _PIECE, _WINDOW = 1 << 30, 1 << 18, 1 << 28
 
 def descend(trainer: "Trainer", data: Data, run: Run, order: Order | None) -> None:
     """Apply the trainer's rule batch after batch, until the run is over."""
-    batch_size = trainer.rows_per_batch(len(data))
-    shuffles = order is None and trainer.shuffle and batch_size < len(data)
+    batch_size = trainer.rows_per_batch(groups := data.n_groups)
+    shuffles = order is None and trainer.shuffle and batch_size < groups
     if isinstance(inputs := data.inputs, np.ndarray):
         if inputs.strides[1] != inputs.itemsize and not is_mapped(inputs):
             data = replace(data, inputs=np.ascontiguousarray(inputs, trainer.network.dtype))
-        if shuffles and inputs.nbytes > _LARGE_INPUTS:
+        if shuffles and data.groups is None and inputs.nbytes > _LARGE_INPUTS:
             shuffles, order = False, _shuffle_in_windows(len(inputs), inputs[0].nbytes, trainer.seed)
-    descent = trainer.descent_for(data, min(batch_size, len(data)))
+    descent = trainer.descent_for(data, min(batch_size, groups))
     descent.bind(data, batch_size, mean_weight(data))
     if shuffles:
         descent.shuffle()

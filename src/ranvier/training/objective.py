@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
-from ranvier.engine.descent import Blocks, Descent, Method, State, useful_threads
+from ranvier.engine.descent import Blocks, Method, State, useful_threads
+from ranvier.engine.query_descent import descent_type
 from ranvier.formulas.optimizers import Rule
 from ranvier.network import Network
 from ranvier.training.examples import mean_weight
@@ -35,10 +36,12 @@ class Objective:
     ) -> None:
         self._state, self._steps = State(network.storage, _KEEP_GRADIENT.state), steps
         method = method._replace(rule=_KEEP_GRADIENT.graph, average=None)
-        blueprint, blocks = network.blueprint, Blocks.for_batch(len(data))
+        blueprint, blocks = network.blueprint, Blocks.for_batch(data.n_groups, data.form.longest_query)
         threads = useful_threads(blueprint, data, blocks, n_threads)
-        self._descent = Descent(blueprint, network.storage, self._state, method, data.form, blocks, threads)
-        self._descent.bind(data, len(data), mean_weight(data))
+        self._descent = descent_type(data.form)(
+            blueprint, network.storage, self._state, method, data.form, blocks, threads
+        )
+        self._descent.bind(data, data.n_groups, mean_weight(data))
 
     def evaluate(self) -> tuple[float, float, Array]:
         """The mean loss (infinite if it overflows), the penalty, and the gradient of their sum.

@@ -11,6 +11,7 @@ from ranvier.formulas import classic_rules, losses, optimizers, schedules
 from ranvier.formulas.arguments import check_count, check_number, look_up
 from ranvier.formulas.losses import Loss
 from ranvier.formulas.optimizers import Optimizer
+from ranvier.formulas.ranking import RankingLoss
 from ranvier.formulas.schedules import Schedule
 from ranvier.network import Network
 from ranvier.training.objective import Solver
@@ -46,6 +47,8 @@ def _loss(settings: "Settings", given: losses.LossLike) -> Loss:
     loss.of_sums(last.activation).check_units(last.units, loss)
     if isinstance(loss, losses.MulticlassLogLoss) and last.units == 1:
         raise ValueError('Softmax over one output is always 1. For two classes, use Dense(1, "sigmoid").')
+    if isinstance(loss, RankingLoss) and last.units > 1:
+        raise ValueError(f"{loss!r} needs one score for each row. End the network with Dense(1).")
     return loss
 
 

@@ -8,8 +8,10 @@ from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
 from ranvier.engine.descent import Descent, training_cost
 from ranvier.formulas.losses import Loss
+from ranvier.formulas.ranking import RankingLoss
 from ranvier.training.divergence import DivergenceError, data_advice
 from ranvier.training.examples import as_examples, check_values
+from ranvier.training.queries import as_one_query
 
 if TYPE_CHECKING:
     from ranvier.training.trainer import Trainer
@@ -52,8 +54,9 @@ class Stepper:
 
     def _step_afresh(self, layout: list[object], given: tuple[Any, ...]) -> float:
         blueprint, self._layout = self._network.blueprint, []
-        data = as_examples(blueprint, *given)
-        is_small = training_cost(blueprint, data, len(data)) <= _SMALL_STEP
+        is_query = isinstance(self._loss, RankingLoss)
+        data = as_one_query(blueprint, self._loss, *given) if is_query else as_examples(blueprint, *given)
+        is_small = not is_query and training_cost(blueprint, data, len(data)) <= _SMALL_STEP
         places = [place for place, part in enumerate(given) if part is not None]
         is_read_in_place = is_small and all(
             type(given[place]) is np.ndarray and given[place].dtype == matrix.dtype
@@ -64,8 +67,8 @@ class Stepper:
             self._buffers: list[tuple[int, Array]] = [(place, copies[place]) for place in places]
             data = as_examples(blueprint, *copies)
         self._trainer.adopt_shown_weights()
-        descent = self._trainer.descent_for(data, len(data), guarded_loss=self._loss)
-        descent.bind(data, len(data))
+        descent = self._trainer.descent_for(data, data.n_groups, guarded_loss=self._loss)
+        descent.bind(data, data.n_groups)
         descent.restart_epoch()
         if not descent.run_epoch(is_small):
             self._fail(descent, data)

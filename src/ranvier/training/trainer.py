@@ -12,11 +12,12 @@ import numpy as np
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
 from ranvier.engine.descent import Blocks, Descent, State, useful_threads
-from ranvier.engine.sweep import Request, Want
+from ranvier.engine.query_descent import descent_type
 from ranvier.formulas import losses
 from ranvier.formulas.arguments import check_count, check_number
 from ranvier.formulas.losses import Loss, LossLike
 from ranvier.formulas.optimizers import Optimizer
+from ranvier.formulas.ranking import RankingLoss
 from ranvier.formulas.schedules import Schedule
 from ranvier.network import Network
 from ranvier.training.epochs import Order, descend
@@ -25,9 +26,11 @@ from ranvier.training.history import History
 from ranvier.training.inspection import Inspection, inspect
 from ranvier.training.objective import Solver
 from ranvier.training.progress_bar import progress_bar
+from ranvier.training.queries import as_queries, require_usable_pair
 from ranvier.training.run import Best, Callback, Run, Validator
 from ranvier.training.settings import Settings
 from ranvier.training.stepper import Stepper
+from ranvier.training.validation import as_validator, mean_loss
 
 # The gradient of this "loss" by the output is the target itself.
 _GIVEN_GRADIENT = losses.get(lambda output, target: output * target)
@@ -40,7 +43,7 @@ class Trainer(Settings):
     Args:
         loss: A name, a `Loss`, or your own formula of `(output, target)`.
         optimizer: A name, an update rule such as `Adam`, or a whole-set solver such as `LBFGS`.
-        batch_size: Rows for each update; None is the whole set, which solvers, Rprop and Quickprop always take.
+        batch_size: Rows, or queries, for each update. None is the whole set, as solvers, Rprop and Quickprop take.
         shuffle: Whether each epoch takes the rows in a new order.
         seed: Decides that order, and dropout. None draws one.
         schedule: Changes the learning rate as training goes on.
@@ -112,6 +115,7 @@ class Trainer(Settings):
         Y: Any,
         epochs: int = 100,
         *,
+        qid: Any = None,
         sample_weight: Any = None,
         validation: Sequence[Any] | Validator | None = None,
         patience: float | None = None,
@@ -129,7 +133,8 @@ class Trainer(Settings):
         Args:
             X: Shape (rows, inputs), dense or sparse.
             Y: Shape (rows, outputs); or a vector, of the one output's targets or of class numbers.
-            validation: `(X, Y)`, `(X, Y, sample_weight)`, or a function that gives a network's loss.
+            qid: Each row's query id, for a ranking loss. Weights and `order` are then of queries.
+            validation: `(X, Y)` or `(X, y, qid)`, then any weights; or a function that gives a network's loss.
             patience: Stop after this many epochs without a validation loss that is better by `min_delta`,
                 and leave the best weights in the network. `math.inf` restores them without stopping early.
             target_loss: Stop after the first epoch whose training loss is this or lower.
@@ -139,7 +144,8 @@ class Trainer(Settings):
             order: Gives the row numbers for an epoch, from its number, in place of shuffling.
         """
         start = perf_counter()
-        data = self.examples(X, Y, sample_weight)
+        data = self.examples(X, Y, sample_weight, qid=qid)
+        require_usable_pair(data)
         if patience is not None and (validation is None or not patience >= 1):
             raise ValueError("Early stopping needs validation=(X, Y), and a patience of at least 1.")
         with ExitStack() as stack:
@@ -147,7 +153,7 @@ class Trainer(Settings):
             run = Run(
                 self,
                 check_count("epochs", epochs, at_least=0),
-                validation if validation is None or callable(validation) else self._validator(validation),
+                as_validator(self, validation),
                 patience,
                 check_number("min_delta", min_delta, at_least=0),
                 -math.inf if target_loss is None else check_number("target_loss", target_loss),
@@ -175,7 +181,7 @@ class Trainer(Settings):
         """Make one update from these rows, and return their loss before it. A step that fails changes nothing.
 
         The weights multiply the losses as they are: one for each row; and one for each output, or for each
-        output of each row. For schedules, a step counts as an epoch.
+        output of each row. For schedules, a step counts as an epoch. For a ranking loss, the rows are one query.
         """
         stepper = self._steppers.get(False) or self._steppers.setdefault(False, Stepper(self, self.loss))
         if sample_weight is None and output_weight is None:
@@ -194,26 +200,30 @@ class Trainer(Settings):
         """Each layer's sums, outputs, deltas, gradients and changes in an update from these rows, which is not made."""
         return inspect(self, X, Y, sample_weight)
 
-    def evaluate(self, X: Any, Y: Any, sample_weight: Any = None) -> float:
-        """The network's mean loss on these rows, without dropout or penalty."""
-        return self._validator((X, Y, sample_weight), "")(self.network)
+    def evaluate(self, X: Any, Y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:
+        """The network's mean loss on these rows or queries, without dropout or penalty."""
+        return mean_loss(self, self.examples(X, Y, sample_weight, qid=qid))(self.network)
 
     # For the rest of the package
 
-    def examples(self, X: Any, Y: Any, sample_weight: Any = None, prefix: str = "") -> Data:
-        data = as_examples(self.network.blueprint, X, Y, sample_weight, prefix=prefix)
-        check_values(data, self.network.blueprint, self.loss, prefix)
+    def examples(self, X: Any, Y: Any, sample_weight: Any = None, prefix: str = "", qid: Any = None) -> Data:
+        if isinstance(self.loss, RankingLoss) or qid is not None:
+            data = as_queries(self.network.blueprint, self.loss, X, Y, qid, sample_weight, prefix)
+        else:
+            data = as_examples(self.network.blueprint, X, Y, sample_weight, prefix=prefix)
+            check_values(data, self.network.blueprint, self.loss, prefix)
         mean_weight(data, prefix)
         return data
 
-    def descent_for(self, data: Data, batch_rows: int, guarded_loss: Loss | None = None) -> Descent:
+    def descent_for(self, data: Data, batch_size: int, guarded_loss: Loss | None = None) -> Descent:
         """The engine's program for such batches: of single steps if there is a `guarded_loss`."""
         if isinstance(self.optimizer, Solver):
             raise ValueError(f"{self.optimizer!r} needs the whole set at once, so it works with fit only.")
-        blueprint, blocks = self.network.blueprint, Blocks.for_batch(batch_rows)
+        blueprint, form = self.network.blueprint, data.form
+        blocks = Blocks.for_batch(batch_size, form.longest_query)
         key = (
             blueprint,
-            data.form,
+            form,
             blocks,
             useful_threads(blueprint, data, blocks, self.n_threads),
             id(guarded_loss),
@@ -223,7 +233,7 @@ class Trainer(Settings):
             if len(self._descents) >= _KEPT_PROGRAMS:
                 self._descents.clear()
             method, guard = self.method(guarded_loss), None if guarded_loss is None else guarded_loss.targets
-            self._descents[key] = Descent(
+            self._descents[key] = descent_type(form)(
                 blueprint, self.network.storage, self.state, method, *key[1:4], guard=guard
             )
         return self._descents[key]
@@ -276,18 +286,6 @@ class Trainer(Settings):
 
     def __repr__(self) -> str:
         return f"Trainer({self.network!r}, {self.loss!r}, {self.optimizer!r}, batch_size={self.batch_size})"
-
-    def _validator(self, validation: Sequence[Any], prefix: str = "The validation ") -> Validator:
-        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-            raise ValueError(
-                "validation must be (X, Y), (X, Y, sample_weight), or a function of the network."
-            )
-        X, Y, sample_weight = (*validation, None)[:3]
-        data = self.examples(X, Y, sample_weight, prefix)
-        request, total = Request((Want("loss", 0),), self.method().loss), len(data) * mean_weight(data)
-        return lambda network: (
-            float(network.sweeper.run(request, data, self.n_threads)[0].sum(dtype=np.float64)) / total
-        )
 
     def _return_to_last_weights(self) -> None:
         """Undo `_show_final_weights`, unless the user has changed the weights since: then theirs count."""
