@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from ranvier.estimators.mlp import MLPClassifier as MLPClassifier
     from ranvier.estimators.mlp import MLPRegressor as MLPRegressor
     from ranvier.estimators.mlp import from_sklearn as from_sklearn
+    from ranvier.estimators.tabular.classifier import TabularClassifier as TabularClassifier
+    from ranvier.estimators.tabular.regressor import TabularRegressor as TabularRegressor
     from ranvier.formats.fann_data import read_fann_data as read_fann_data
     from ranvier.formats.letor import read_letor as read_letor
     from ranvier.formats.model_file import ModelFileError as ModelFileError
@@ -80,6 +82,8 @@ _HOMES = {
     "Rprop": "formulas.classic_rules",
     "Rule": "formulas.optimizers",
     "SGD": "formulas.optimizers",
+    "TabularClassifier": "estimators.tabular.classifier",
+    "TabularRegressor": "estimators.tabular.regressor",
     "Trainer": "training.trainer",
     "from_sklearn": "estimators.mlp",
     "load": "formats.model_file",

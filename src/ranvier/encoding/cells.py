@@ -107,7 +107,7 @@ def infer_kind(table: Table, index: int) -> Kind:
     if is_number.sum() >= _MANY and counts[is_number].sum() >= _MOSTLY * counts[is_number | is_text].sum():
         raise ValueError(
             f"{_misfit(table, index, 'number', cells, places, numbers)} "
-            "If its values are codes, give the column a categorical type."
+            "If its values are codes, give it a categorical type or list it in `categorical`."
         )
     return "category"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,20 +32,26 @@ class Resolution:
     Of a categorical column, the `levels` commonest values with at least `level_rows` rows are kept.
     """
 
-    bins: int = 48
+    bins: int = 64
     total_bins: int = 600
     levels: int = 1000
     level_rows: int = 2
 
 
-def fit_encoding(X: Any, resolution: Resolution) -> Encoding:
-    """Decide what each column is and how it reaches the network."""
+def fit_encoding(X: Any, resolution: Resolution, categorical: Iterable[str | int] = ()) -> Encoding:
+    """Decide what each column is and how it reaches the network.
+
+    The columns that `categorical` gives, by name or position, are categories whatever they hold.
+    """
     table = Table.of(X)
     if not len(table):
         raise ValueError("X has no rows to learn from.")
+    forced = {_place(table, key) for key in ([categorical] if isinstance(categorical, str) else categorical)}
     if table.is_sparse and len(table.names) > SPARSE_WIDTH:
+        if forced:
+            raise ValueError(f"A sparse matrix of over {SPARSE_WIDTH} columns cannot have categorical ones.")
         return _fit_sparse(table)
-    kinds = [infer_kind(table, index) for index in range(len(table.names))]
+    kinds: list[Kind] = ["category" if i in forced else infer_kind(table, i) for i in range(len(table.names))]
     share = resolution.total_bins // max(1, len(kinds) - kinds.count("category"))
     bins = min(resolution.bins, share) if share >= _FEWEST_BINS else 0
     columns: list[Column] = []
@@ -60,6 +67,14 @@ def fit_encoding(X: Any, resolution: Resolution) -> Encoding:
     plain = tuple(step for step in steps if isinstance(step, Scaled | Missing))
     tables = tuple(step for step in steps if isinstance(step, Binned | Coded))
     return Encoding(tuple(columns), plain, tables, table.named)
+
+
+def _place(table: Table, key: str | int) -> int:
+    if str(key) in table.names:
+        return table.names.index(str(key))
+    if isinstance(key, bool | np.bool_ | str) or not 0 <= key < len(table.names):
+        raise ValueError(f"categorical has {key!r}, which is not the name or position of a column of X.")
+    return int(key)
 
 
 def _ignored(name: str, reason: str) -> tuple[Column, list[Input]]:
@@ -129,10 +144,12 @@ def _fit_scale(index: int, values: Floats, bins: int, cycle: Cycle | None = None
     # Halving first keeps the widest ranges finite.
     scale = min(third - first, np.finfo(float).max) or high / 2 - low / 2 or high - low
     steps: list[Input] = [Scaled(index, centre, float(scale), cycle)]
-    edges = np.unique(values)
+    edges, counts = np.unique(values, return_counts=True)
     if bins and len(edges) > 2:
         if len(edges) > bins + 1:
-            edges = np.unique(values[np.linspace(0, len(values) - 1, bins + 1).round().astype(int)])
+            # A very common value, such as zero, must not use up the bins of the others.
+            ranks = np.cumsum(np.minimum(counts, -(-len(values) // bins)))
+            edges = np.unique(edges[np.searchsorted(ranks, np.linspace(0, ranks[-1], bins + 1))])
         steps.append(Binned(index, tuple(edges.tolist()), centre, cycle))
     return steps
 

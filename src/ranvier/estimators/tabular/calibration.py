@@ -1,0 +1,49 @@
+"""Probabilities that mean what they say, and the threshold at which to act on them."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+from sklearn.metrics import precision_recall_curve, roc_curve
+
+from ranvier.encoding.table import Floats, Rows
+from ranvier.estimators.tabular.head import Head
+
+# Normal priors that keep a few rows from moving the probabilities far, as standard deviations.
+_LOG_SCALE_PRIOR, _SHIFT_PRIOR = 0.3, 0.5
+
+
+def calibrated_head(logits: Floats, labels: Rows, weights: Floats, shifts: bool) -> Head:
+    """The temperature and, if `shifts`, the shift for each class that best fit held-out logits.
+
+    At the best shifts, each class's mean probability is its rate.
+    """
+    classes, rows = logits.shape[1], np.arange(len(labels))
+    precision = np.array([_LOG_SCALE_PRIOR, *[_SHIFT_PRIOR] * classes]) ** -2 / len(labels)
+    weights = weights / weights.sum()
+
+    def objective(point: Floats) -> tuple[float, Floats]:
+        scaled = logits * np.exp(point[0])
+        logs = log_softmax(scaled + point[1:], axis=1)
+        errors = np.exp(logs)
+        errors[rows, labels] -= 1
+        errors *= weights[:, None]
+        gradient = np.append((errors * scaled).sum(), errors.sum(axis=0) * shifts)
+        loss = (precision * point**2).sum() / 2 - (weights * logs[rows, labels]).sum()
+        return loss, gradient + precision * point
+
+    point = minimize(objective, np.zeros(classes + 1), jac=True, method="L-BFGS-B").x
+    return Head((float(np.exp(point[0])),) * classes, tuple(point[1:].tolist()), softmax=True)
+
+
+def best_threshold(goal: str, is_positive: Rows, probability: Floats, weights: Floats) -> float:
+    """The threshold with the best "f1" or "balanced_accuracy", halfway between two probabilities."""
+    if is_positive.all() or not is_positive.any():
+        return 0.5
+    if goal == "f1":
+        precision, recall, cuts = precision_recall_curve(is_positive, probability, sample_weight=weights)
+        merit = (precision * recall / np.maximum(precision + recall, 1e-12))[:-1]
+    else:
+        false, true, cuts = (part[1:] for part in roc_curve(is_positive, probability, sample_weight=weights))
+        merit = true - false
+    cut = cuts[np.argmax(merit)]
+    return float((cut + probability[probability < cut].max(initial=0)) / 2)

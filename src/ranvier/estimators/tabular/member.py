@@ -1,0 +1,165 @@
+"""Training one member of an ensemble, for any task."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from threading import Condition
+from typing import Any
+
+import numpy as np
+
+from ranvier.encoding import Encoding
+from ranvier.encoding.table import Floats, Rows
+from ranvier.engine.buffers import Array
+from ranvier.estimators.tabular.recipe import Recipe
+from ranvier.estimators.tabular.splits import Fold
+from ranvier.formulas.losses import LossLike
+from ranvier.network import Network
+from ranvier.training.trainer import Trainer
+
+#: Bytes of earlier weights that a member keeps, from which the ensemble later picks.
+_KEPT_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Task:
+    """What the members learn. All of it must pickle.
+
+    Attributes:
+        loss: Of the raw outputs.
+        start: The outputs before training, one for each output unit.
+        scorer: From some held-out rows to a function that scores outputs for them. Lower is better.
+        fit_options: Further arguments of `Trainer.fit`, such as `sample_weight` or `qid`.
+        rows_per_unit: The mean number of rows in each unit that a fold's `train` lists, such as a query.
+    """
+
+    loss: LossLike
+    targets: Array
+    start: Floats
+    scorer: Callable[[Rows], Callable[[Array], float]]
+    fit_options: Mapping[str, Any] = field(default_factory=dict)
+    rows_per_unit: float = 1.0
+
+
+@dataclass
+class Member:
+    """A member in training: its losses after each round, and the parameters of its better rounds."""
+
+    fold: Fold
+    network: Network
+    epochs_per_round: float
+    training: list[float] = field(default_factory=list)
+    validation: list[float] = field(default_factory=list)
+    kept: dict[int, Array] = field(default_factory=dict)
+    #: The share of its training that is done.
+    done: float = 0.0
+
+
+class Watch:
+    """Links the members to the caller. A copy in another process knows only the deadline."""
+
+    def __init__(self, deadline: float, on_change: Callable[[], None] = lambda: None) -> None:
+        self.deadline, self.on_change = deadline, on_change
+        self.members: dict[int, Member] = {}
+        self.running: set[int] = set()
+        self.changed = Condition()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Watch, (self.deadline,)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self.deadline - time.time())
+
+    def report(self, index: int, member: Member) -> None:
+        with self.changed:
+            self.members[index] = member
+            self.on_change()
+
+    def stop(self) -> None:
+        """End all training, and wait for the members in this process."""
+        with self.changed:
+            self.deadline = -math.inf
+            self.changed.wait_for(lambda: not self.running)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One member's work. Its data travels inside it, so a cluster can run it again if a worker is lost."""
+
+    index: int
+    inputs: Any
+    encoding: Encoding
+    task: Task
+    recipe: Recipe
+    fold: Fold
+    seed: int
+    rounds: int
+    n_threads: int
+    watch: Watch
+
+    def __call__(self) -> Member | None:
+        watch = self.watch
+        with watch.changed:
+            # The first member always trains a little, so that any time limit leaves a model.
+            if watch.deadline == -math.inf or (self.index and not watch.seconds_left):
+                return None
+            watch.running.add(self.index)
+        try:
+            return self._train()
+        finally:
+            with watch.changed:
+                watch.running.discard(self.index)
+                watch.changed.notify_all()
+
+    def _train(self) -> Member:
+        recipe, task, fold, watch = self.recipe, self.task, self.fold, self.watch
+        batch = min(len(fold.train), max(1, round(recipe.batch_size / task.rows_per_unit)))
+        units = batch * recipe.steps_per_round(round(len(fold.train) * task.rows_per_unit))
+        network = recipe.network(self.encoding, task.start, self.seed)
+        trainer = recipe.trainer(network, task.loss, batch, self.seed, self.n_threads)
+        member = Member(fold, network, units / len(fold.train))
+        held, score = self.inputs[fold.held], task.scorer(fold.held) if len(fold.held) else None
+        room = max(1, _KEPT_BYTES // network.storage.nbytes) if score else 1
+        allowed = watch.seconds_left
+
+        def after_round(trainer: Trainer) -> bool:
+            now = len(member.training)
+            member.training.append(trainer.history.loss[-1] if len(trainer.history) > now else math.nan)
+            if score:
+                member.validation.append(score(trainer.model.predict(held, n_threads=self.n_threads)))
+            member.kept[now] = trainer.model.flat_parameters()
+            if len(member.kept) > room:
+                del member.kept[max(member.kept, key=member.validation.__getitem__) if score else now - 1]
+            member.done = (now + 1) / self.rounds
+            watch.report(self.index, member)
+            if 2 * watch.seconds_left < allowed:
+                # A run that the deadline will cut short still ends at a low rate.
+                trainer.learning_rate = recipe.learning_rate * 2 * watch.seconds_left / allowed
+            return not watch.seconds_left
+
+        stream = _shuffled_stream(fold.train, units, np.random.default_rng(self.seed))
+        history = trainer.fit(
+            self.inputs,
+            task.targets,
+            self.rounds,
+            order=lambda _: next(stream),
+            callbacks=after_round,
+            time_limit=allowed if math.isfinite(allowed) else None,
+            **task.fit_options,
+        )
+        if history.stopped_by == "time_limit":
+            after_round(trainer)
+        return member
+
+
+def _shuffled_stream(units: Rows, length: int, random: np.random.Generator) -> Iterator[Rows]:
+    """Pieces of one length, cut from one shuffled epoch after another."""
+    pending = units[:0]
+    while True:
+        epochs = math.ceil((length - len(pending)) / len(units))
+        if epochs > 0:
+            pending = np.concatenate([pending, *(random.permutation(units) for _ in range(epochs))])
+        yield pending[:length]
+        pending = pending[length:]

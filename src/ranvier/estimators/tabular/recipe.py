@@ -1,0 +1,139 @@
+"""The defaults, and the network and trainer that they describe."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ranvier.encoding import Encoding, Resolution
+from ranvier.encoding.table import Floats
+from ranvier.formulas.arguments import check_count, look_up
+from ranvier.formulas.layers import Dense, Factors, Layer, Lookup
+from ranvier.formulas.losses import LossLike
+from ranvier.formulas.optimizers import Adam
+from ranvier.formulas.schedules import Cosine
+from ranvier.network import Network
+from ranvier.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How an ensemble is built and trained.
+
+    A layer's weights learn at `learning_rate / sqrt(fan_in)`, so one rate suits every width.
+    A member's training is cut into `rounds` of equal length, and is validated after each.
+    """
+
+    resolution: Resolution = field(default_factory=Resolution)
+    hidden: tuple[int, ...] = (128, 128, 128)
+    activation: str = "gelu"
+    dropout: float = 0.0
+
+    members: int = 8
+    folds: int = 8
+    rounds: int = 32
+    epochs: float = 40
+    #: Small tables get more epochs, up to `most_epochs`, to reach this many updates.
+    fewest_steps: int = 1500
+    most_epochs: int = 200
+    batch_size: int = 128
+
+    learning_rate: float = 0.1
+    warmup: float = 0.1
+    betas: tuple[float, float] = (0.9, 0.95)
+    weight_decay: float = 0.02
+    bias_rate: float = 0.1
+    #: Each input has a learned scale. Its fast decay switches off the inputs that do not help, and
+    #: makes a category that a member never met act like an unseen one.
+    scale_rate: float = 10.0
+    scale_decay: float = 1.0
+    average: float = 0.98
+
+    def for_rows(self, rows: int) -> "Recipe":
+        """Fewer epochs, larger batches and less decay for large tables, and smaller batches for tiny ones."""
+        size = rows / LARGE_ROWS
+        if size <= 1:
+            return replace(self, batch_size=min(self.batch_size, max(16, rows // 64 * 16)))
+        return replace(
+            self,
+            members=max(min(self.members, 2), round(self.members / size**0.25 / 2) * 2),
+            epochs=max(2, self.epochs / size**0.4),
+            batch_size=self.batch_size * min(4, 2 ** int(math.log(size, 4))),
+            weight_decay=self.weight_decay / size**0.5,
+            scale_decay=self.scale_decay / size**0.5,
+        )
+
+    def steps_per_round(self, rows: int) -> int:
+        steps_per_epoch = max(1, rows / self.batch_size)
+        steps = max(self.epochs * steps_per_epoch, min(self.fewest_steps, self.most_epochs * steps_per_epoch))
+        return math.ceil(steps / self.rounds)
+
+    def network(self, encoding: Encoding, start: Floats, seed: int) -> Network:
+        """An untrained member, whose outputs are `start` for every row."""
+        table_rows = len(encoding.plain) + sum(encoding.sizes)
+        fans = [min(table_rows, SPARSE_FAN_IN) if encoding.sparse else table_rows, *self.hidden]
+        layers: list[Layer] = []
+        for fan_in, units in zip(fans, [*self.hidden, len(start)], strict=True):
+            is_last, rate = len(layers) == len(self.hidden), fan_in**-0.5
+            options: dict[str, Any] = {
+                "activation": "identity" if is_last else self.activation,
+                "dropout": 0.0 if is_last else self.dropout,
+                "rate": Factors(rate, self.bias_rate, self.scale_rate),
+                "decay": Factors(self.weight_decay / rate, 0, self.scale_decay / self.scale_rate),
+            }
+            if layers or encoding.sparse or not (encoding.tables or self.resolution.bins):
+                layers.append(Dense(units, **options))
+            else:
+                layers.append(
+                    Lookup(units, sizes=encoding.sizes, ordered=encoding.ordered, scaled=True, **options)
+                )
+        network = Network(len(encoding.inputs), layers, seed=seed)
+        network.weights[0][...] *= np.sqrt(table_rows / fans[0])
+        network.weights[-1][...] = 0
+        network.biases[-1] = start
+        return network
+
+    def trainer(
+        self, network: Network, loss: LossLike, batch_size: int, seed: int, n_threads: int
+    ) -> Trainer:
+        """A trainer whose epochs are this recipe's rounds."""
+        return Trainer(
+            network,
+            loss,
+            Adam(self.learning_rate, *self.betas, weight_decay=1.0),
+            batch_size,
+            seed=seed,
+            schedule=Cosine(self.rounds, self.warmup * self.rounds),
+            average=self.average,
+            n_threads=n_threads,
+        )
+
+
+LARGE_ROWS = 16_000
+#: A row of a wide sparse matrix has far fewer entries than the matrix has columns.
+SPARSE_FAN_IN = 256
+
+RECIPES = {
+    "fast": Recipe(hidden=(96, 96), members=4, epochs=25, fewest_steps=800, rounds=16),
+    "default": Recipe(),
+    "best": Recipe(hidden=(256, 256, 256), members=16, epochs=64, fewest_steps=2400),
+}
+
+
+def choose_recipe(
+    quality: str, hidden_layer_sizes: Any = None, recipes: dict[str, Recipe] = RECIPES
+) -> Recipe:
+    """The recipe of that quality; or, given layer sizes, one plain network of them with no bins."""
+    recipe = look_up("quality", quality, recipes)
+    if hidden_layer_sizes is None:
+        return recipe
+    hidden = tuple(check_count("Each of hidden_layer_sizes", size) for size in np.ravel(hidden_layer_sizes))
+    return replace(
+        recipe,
+        resolution=replace(recipe.resolution, bins=0),
+        hidden=hidden,
+        members=1,
+        folds=5,
+        epochs=4 * recipe.epochs,
+    )

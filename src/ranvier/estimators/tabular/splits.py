@@ -1,0 +1,69 @@
+"""Which rows each member trains on, and which it is validated on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ranvier.encoding.table import Floats, Rows
+
+#: More held-out rows than this tell little more, and are of more use in training.
+MOST_HELD = 20_000
+LATEST_SHARE = 0.2
+
+
+class Fold(NamedTuple):
+    """One member's data. A member with no `held` rows trains for as long as the others found best."""
+
+    train: Rows
+    held: Rows
+
+
+def dealt_folds(
+    strata: Rows, groups: Rows | None, folds: int, members: int, random: np.random.Generator
+) -> list[Fold]:
+    """Stratified folds that keep each group whole, dealt afresh whenever there are more members than folds.
+
+    The only row or group of a stratum is never held out, or its member could not learn that class.
+    """
+    if groups is None:
+        groups = np.arange(len(strata))
+    sizes, counts = np.bincount(groups), np.bincount(strata)
+    rarity = np.argsort(np.argsort(counts, kind="stable"))
+    rarest = np.full(len(sizes), len(counts))
+    np.minimum.at(rarest, groups, rarity[strata])
+    is_spare = np.bincount(rarity[strata], minlength=len(counts))[rarest] > sizes
+    if is_spare.sum() < 2:
+        is_spare[:] = True
+    folds = min(max(folds, len(strata) // MOST_HELD), int(is_spare.sum()))
+    result: list[Fold] = []
+    while len(result) < members:
+        order = random.permutation(np.flatnonzero(is_spare))
+        order = order[np.lexsort((np.log2(sizes[order]).astype(int), rarest[order]))]
+        fold_of = np.full(len(sizes), -1)
+        fold_of[order] = np.arange(len(order)) % folds
+        for fold in range(min(folds, members - len(result))):
+            is_held = fold_of[groups] == fold
+            result.append(Fold(np.flatnonzero(~is_held), random.permutation(np.flatnonzero(is_held))))
+    return result
+
+
+def latest_folds(time: Floats, groups: Rows | None, members: int, random: np.random.Generator) -> list[Fold]:
+    """Half of the members are validated on the latest rows. The others then learn from every row."""
+    moments = np.sort(time)
+    if moments[0] == moments[-1]:
+        raise ValueError("time is the same in every row, so no later rows can be held out.")
+    is_held = time >= max(moments[int((1 - LATEST_SHARE) * len(time))], moments[moments > moments[0]][0])
+    is_train = ~is_held if groups is None else ~np.isin(groups, groups[is_held])
+    if not is_train.any():
+        raise ValueError(
+            "Every group goes on into the latest rows, so none is left to train on. Pass only time to "
+            "predict the future of known groups, or only groups to predict new ones."
+        )
+    early = Fold(np.flatnonzero(is_train), random.permutation(np.flatnonzero(is_held)))
+    whole = Fold(np.arange(len(time)), np.arange(0))
+    return [early] * (members - members // 2) + [whole] * (members // 2)
+
+
+def given_folds(training: int, validation: int, members: int, random: np.random.Generator) -> list[Fold]:
+    """Every member trains on the first rows, and is validated on those that follow."""
+    return [Fold(np.arange(training), training + random.permutation(validation))] * members
