@@ -9,7 +9,7 @@ import numpy as np
 from ranvier.engine.blueprint import Blueprint
 from ranvier.engine.buffers import LINE, Array, cell, padded, zeros
 from ranvier.engine.program import Pass, Phase, Slot, Stage, Whole
-from ranvier.engine.stages.apply import Apply, Noise
+from ranvier.engine.stages.apply import Apply, Noise, apply_to_units
 from ranvier.engine.stages.products import DotProducts, Product, Transpose
 from ranvier.engine.stages.sparse import Accumulate, Locate, SparseProduct
 from ranvier.formulas import ops
@@ -108,7 +108,7 @@ class Circuit:
         if keep_slope:
             outputs.append(self._slopes.setdefault(index + 1, self.buffer(self.blueprint.widths[index + 1])))
         graph = formulas.output_and_slope if keep_slope else formulas.output
-        yield Apply(
+        yield apply_to_units(
             graph, {"z": self.sums[index]}, outputs, self.blueprint.widths[index + 1], self._noise_of(index)
         )
 

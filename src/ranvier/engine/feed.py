@@ -10,7 +10,7 @@ from ranvier.engine.buffers import Array, cell
 from ranvier.engine.circuit import Circuit
 from ranvier.engine.data import Data, Form, Sparse
 from ranvier.engine.program import Slot, Stage
-from ranvier.engine.stages.apply import Apply
+from ranvier.engine.stages.apply import apply_to_units
 from ranvier.engine.stages.transfer import Gather
 from ranvier.formulas import ops
 from ranvier.formulas.calculus import gradient
@@ -84,7 +84,7 @@ class Feed:
             inputs["unit"] = np.arange(inputs["z"].shape[-1], dtype=losses.dtype)
             valid = valid and (0, width - 1)
         graph = _row_loss(loss, self._form.has_labels, frozenset(self.blocks), deltas is not None, valid)
-        return Apply(graph, inputs, [losses] if deltas is None else [losses, deltas], width)
+        return apply_to_units(graph, inputs, [losses] if deltas is None else [losses, deltas], width)
 
 
 @lru_cache(256)

@@ -261,7 +261,7 @@ def _names(recipe: Recipe) -> list[str]:
 def _mean_gradient(group: _Group) -> Expr:
     factor = variable("mean") * (variable("scales") if group.is_scaled else 1)
     slope = (
-        variable("source") * factor * variable("delta")
+        variable("source") * variable("delta") * factor
         if group.is_outer_product
         else variable("summed") * factor
     )

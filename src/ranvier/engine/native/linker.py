@@ -1,13 +1,14 @@
 """Turns a program into the tables that the runtime walks, compiling each kind of stage once."""
 
 import ctypes
+from array import array
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ranvier.engine.buffers import Array, address_of
+from ranvier.engine.buffers import address_of
 from ranvier.engine.native import runtime
 from ranvier.engine.native.compiler import Code
 from ranvier.engine.native.helpers import HELPERS
@@ -18,31 +19,25 @@ from ranvier.engine.vector.values import ADDRESS, INT, Matrix, Pointer, Type, Va
 #: Kernels kept loaded besides those that living programs use.
 MAX_KERNELS = 512
 
-#: For each argument: its name, its element type (None for an integer), and whether it comes through a slot.
-Signature: TypeAlias = tuple[tuple[str, np.dtype[Any] | None, bool], ...]
+Passing: TypeAlias = Literal["integer", "slot", "whole", "rows"]
+#: For each argument: its name, how it is passed, and its element type.
+Signature: TypeAlias = tuple[tuple[str, Passing, np.dtype[Any]], ...]
 #: All that shapes a stage's code: its class, its variant and its signature.
 Kernel: TypeAlias = tuple[type[Stage], Hashable, Signature]
 
+_WORD = np.dtype(np.int64)
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 class NativeProgram:
     def __init__(self, work: Sequence[Phase] | Loop, target: Target) -> None:
-        self._target = target
-        # The tables hold bare addresses, so all that they point to must live as long as they do.
-        self._kept: list[object] = [work]
-        if isinstance(work, Loop):
-            words = [self._phases(part) for part in (work.prepare, work.opening, work.block, work.closing)]
-            words += [*map(address_of, (work.progress, work.job, work.offsets.words, work.records))]
-            words.append(len(work.records))
-        else:
-            words = [self._phases(work)]
+        self._work, self._target = work, target
         functions = _runtime(target).addresses
-        self._serve, self._main = (
-            _ENTRY(functions["serve"]),
-            _ENTRY(functions["train" if isinstance(work, Loop) else "run"]),
-        )
-        self._words = words
+        self._main = _ENTRY(functions["train" if isinstance(work, Loop) else "run"])
+        self._serve = _ENTRY(functions["serve"])
+        # The tables hold bare addresses, so all that they point to must live as long as they do.
+        self._kept: list[object] = []
+        self._stages: dict[int, int] = {}
         self._entries: dict[int, ctypes.c_void_p] = {}
         self.run = partial(self._main, self._entry(1))
 
@@ -61,85 +56,80 @@ class NativeProgram:
 
     def _entry(self, threads: int) -> ctypes.c_void_p:
         if threads not in self._entries:
-            self._entries[threads] = ctypes.c_void_p(self._table([threads, HELPERS.address, *self._words]))
+            work = self._work
+            parts = (work.prepare, work.opening, work.block, work.closing) if isinstance(work, Loop) else (work,)
+            words = [threads, HELPERS.address, *(self._phases(part, threads) for part in parts)]
+            if isinstance(work, Loop):
+                words += [*map(address_of, (work.progress, work.job, work.offsets.words, work.records)), len(work.records)]
+            self._entries[threads] = ctypes.c_void_p(self._table(words))
         return self._entries[threads]
 
-    def _phases(self, phases: Sequence[Phase]) -> int:
-        return self._list(
-            self._table(
-                [self._list(self._pass(each) for each in phase.passes if each.stages), phase.parallel]
-            )
-            for phase in phases
-            if any(each.stages for each in phase.passes)
-        )
+    def _phases(self, phases: Sequence[Phase], threads: int) -> int:
+        """Phases that one thread runs need no meeting between them, so they become one."""
+        joined: list[tuple[list[Pass], bool]] = []
+        for phase in phases:
+            passes, is_shared = [each for each in phase.passes if each.stages], phase.parallel and threads > 1
+            if passes and (is_shared or not joined or joined[-1][1]):
+                joined.append(([], is_shared))
+            if passes:
+                joined[-1][0].extend(passes)
+        return self._list(self._table([self._list(map(self._pass, passes)), is_shared]) for passes, is_shared in joined)
 
     def _pass(self, each: Pass) -> int:
-        return self._table(
-            [self._list(map(self._stage, each.stages)), address_of(each.rows), each.align, each.grain]
-        )
+        return self._table([self._list(map(self._stage, each.stages)), address_of(each.rows), each.align, each.grain])
 
     def _stage(self, stage: Stage) -> int:
-        arguments = stage.arguments
-        signature = tuple(
-            (name, _element(value), isinstance(value, Slot)) for name, value in arguments.items()
-        )
-        kernel = _kernel((type(stage), stage.variant, signature), self._target)  # type: ignore[arg-type]
-        self._kept.append(kernel)
-        return self._table(
-            [kernel.addresses["kernel"], *(word for value in arguments.values() for word in _words(value))]
-        )
+        if id(stage) not in self._stages:
+            signature, words = [], []
+            for name, argument in stage.arguments.items():
+                passing, element, own_words = _pack(argument)
+                signature.append((name, passing, element))
+                words += own_words
+            kernel = _kernel((type(stage), stage.variant, tuple(signature)), self._target)  # type: ignore[arg-type]
+            self._kept.append(kernel)
+            self._stages[id(stage)] = self._table([kernel.addresses["kernel"], *words])
+        return self._stages[id(stage)]
 
     def _list(self, addresses: Iterable[int]) -> int:
         return self._table([*addresses, 0])
 
     def _table(self, words: Sequence[int]) -> int:
-        table = np.array(words, np.int64)
+        table = array("q", words)
         self._kept.append(table)
-        return address_of(table)
+        return table.buffer_info()[0]
 
 
 def kernel_source(kernel: Kernel, target: Target) -> str:
-    """The function that unpacks what `_words` packed, and does the stage's work."""
+    """The function that unpacks what `_pack` packed, and does the stage's work."""
     kind, variant, signature = kernel
-    reals = (
-        dtype for _, dtype, is_slot in signature if dtype is not None and dtype.kind == "f" and not is_slot
-    )
+    reals = (dtype for _, passing, dtype in signature if dtype.kind == "f" and passing != "slot")
     code = Builder(target, next(reals, np.dtype(np.float64)))
     with code.function("kernel", ADDRESS, INT, INT, INT) as (address, first, size, part):
         words = Pointer(address, INT)
         arguments: dict[str, Value | Matrix | Hashable] = {} if variant is None else {"variant": variant}
-        for name, element, is_slot in signature:
-            if element is None:
-                arguments[name] = words[0]
-            elif is_slot:
-                slot = words.follow(0, INT)
-                arguments[name] = Matrix(slot.follow(0, Type.of(element)), slot[1], slot[2])
-            else:
-                start = words.follow(0, Type.of(element)).moved(first * words[3] + part * words[4])
-                arguments[name] = Matrix(start, words[1], words[2])
-            words += 1 if element is None or is_slot else 5
+        for name, passing, dtype in signature:
+            source = words.follow(0, INT) if passing == "slot" else words
+            start = source.follow(0, Type.of(dtype))
+            if passing == "rows":
+                start = start.moved(first * words[3] + part * words[4])
+            arguments[name] = words[0] if passing == "integer" else Matrix(start, source[1], source[2])
+            words += {"integer": 1, "slot": 1, "whole": 3, "rows": 5}[passing]
         kind.emit(code, Span(first, size), **arguments)
     return str(code)
 
 
-def _words(argument: Argument) -> tuple[int, ...]:
-    """For an array: its address, its strides, and how far its start moves per row in hand and per thread."""
+def _pack(argument: Argument) -> tuple[Passing, np.dtype[Any], tuple[int, ...]]:
+    """An array is its address and strides; and for rows, how far its start moves per row and per thread."""
     if isinstance(argument, int):
-        return (argument,)
+        return "integer", _WORD, (argument,)
     if isinstance(argument, Slot):
-        return (address_of(argument.words),)
-    array: Array = argument.array if isinstance(argument, Whole) else argument
-    thread_stride, row_stride, column_stride = (0, 0, *array.strides)[-3:]
-    advance = row_stride if array is argument and array.ndim == 2 else 0
-    return address_of(array), row_stride, column_stride, advance, thread_stride
-
-
-def _element(argument: Argument) -> np.dtype[Any] | None:
-    return (
-        None
-        if isinstance(argument, int)
-        else (argument.array if isinstance(argument, Whole) else argument).dtype
-    )
+        return "slot", argument.dtype, (address_of(argument.words),)
+    values = argument.array if isinstance(argument, Whole) else argument
+    thread_stride, row_stride, column_stride = (0, 0, *values.strides)[-3:]
+    words = address_of(values), row_stride, column_stride
+    if values is not argument or values.shape == (1,):
+        return "whole", values.dtype, words
+    return "rows", values.dtype, (*words, row_stride if values.ndim == 2 else 0, thread_stride)
 
 
 @lru_cache(MAX_KERNELS)

@@ -106,7 +106,9 @@ def _emit_train(code: Builder) -> None:
         offsets = entry.follow(Entry.OFFSETS, INT).follow(0, INT)
 
         def run(phases: int) -> None:
-            code.call("phases", entry.follow(phases, INT).address, address)
+            listed = entry.follow(phases, INT)
+            with code.when(listed[0].differs(0)):
+                code.call("phases", listed.address, address)
 
         last_epoch = code.variable(progress["epoch"] + job["max_epochs"])
         job["blocks_run"] = 0

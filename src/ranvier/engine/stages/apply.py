@@ -1,8 +1,7 @@
 """The stage that runs a formula: every activation, loss and update rule goes through it."""
 
-import operator
-from collections.abc import Mapping, Sequence
-from enum import IntEnum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,23 +11,11 @@ from ranvier.engine.buffers import Array, padded
 from ranvier.engine.program import Argument, Span, Stage, Whole
 from ranvier.engine.stages.randomness import NOISE_RANGE, scramble, unit_noise
 from ranvier.engine.vector.builder import Builder
-from ranvier.engine.vector.printer import Printer
+from ranvier.engine.vector.rows import Extent, Generator, Operand, RowLoops
 from ranvier.engine.vector.values import INT32, Matrix, Value
+from ranvier.formulas.expr import Expr, build, lift
 from ranvier.formulas.graph import Graph, Node
 from ranvier.formulas.numeric import REDUCTIONS
-
-
-class Extent(IntEnum):
-    """How many values an operand has: one (a cell), one for each row (a column), or one for each unit."""
-
-    CELL = 0
-    ROW = 1
-    UNIT = 2
-
-    @classmethod
-    def of(cls, array: Array) -> "Extent":
-        # Rows of units are padded, so even those of a single unit are longer than 1.
-        return cls.UNIT if array.shape[-1] > 1 else cls.ROW if array.ndim > 1 else cls.CELL
 
 
 class Noise(NamedTuple):
@@ -49,8 +36,9 @@ class _Variant(NamedTuple):
 class Apply(Stage):
     """Store each result of `graph` in its output, for `width` units of each row. An output may be an input.
 
-    The padding of an output is left at zero, and that of an input is ignored. The graph's constants are
-    passed at run time, so formulas that differ only in them share their code.
+    An operand is a cell, a column, or padded rows. The padding of an output is left at zero, and that of an
+    input is ignored. The graph's constants are passed at run time, so formulas that differ only in them
+    share their code.
     """
 
     def __init__(
@@ -63,8 +51,8 @@ class Apply(Stage):
         for name, values in tables.items():
             used[name] = np.zeros(padded(width, dtype), dtype)
             used[name][:width] = values
-        extents = tuple((name, Extent.of(array)) for name, array in used.items())
-        self._variant = _Variant(template, extents, tuple(map(Extent.of, outputs)))
+        extents = tuple((name, _extent(array)) for name, array in used.items())
+        self._variant = _Variant(template, extents, tuple(map(_extent, outputs)))
         with np.errstate(over="ignore"):
             self._arguments: dict[str, Argument] = {
                 "width": width,
@@ -100,117 +88,53 @@ class Apply(Stage):
 
     @staticmethod
     def emit(
-        code: Builder,
-        span: Span[Value],
-        *,
-        variant: _Variant,
-        width: Value,
-        constants: Matrix,
-        **operands: Any,
-    ) -> None:
-        graph, nodes = variant.template, variant.template.nodes
-        extents, rounds = _classify(variant)
-        outputs = [
-            (result, operands[f"out{index}"], variant.outputs[index])
-            for index, result in enumerate(graph.results)
-        ]
-        unit_outputs = [(result, out) for result, out, extent in outputs if extent == Extent.UNIT]
-        reductions = [index for index, node in enumerate(nodes) if node.op in REDUCTIONS]
-        last_round = max(
-            [rounds[i] - 1 for i in reductions] + [rounds[i] for i, _ in unit_outputs], default=-1
-        )
-        whole_vectors = width & -code.lanes
-        in_tail = code.lane_numbers(code.real) < (width - whole_vectors).to(code.real).broadcast()
-
-        def leaves(extent: Extent) -> list[tuple[int, Node]]:
-            return [
-                (index, node)
-                for index, node in enumerate(nodes)
-                if not node.args and extents[index] == extent
-            ]
-
-        def known_by(extent: Extent, round: int) -> list[int]:
-            return [
-                index for index in range(len(nodes)) if extents[index] == extent and rounds[index] <= round
-            ]
-
-        per_call = Printer(graph)
-        for index, node in leaves(Extent.CELL):
-            if node.op == "variable":
-                per_call.known[index] = operands[node.value].scalar.to(code.real).broadcast()
-            else:
-                per_call.known[index] = (
-                    constants.first[node.value[0]].broadcast() if _is_lifted(node) else code.splat(node.value)
-                )
-        per_call.emit(known_by(Extent.CELL, 0))
-        if "noise_seed" in operands:
+        code: Builder, span: Span[Value], *, variant: _Variant, width: Value, constants: Matrix, **operands: Any
+    ) -> None:  # fmt: skip
+        def noise(row: Value) -> Callable[[Value], Value]:
             step_key = scramble(operands["noise_seed"], operands["noise_step"].scalar)
-            first_row = operands["noise_rows_before"].scalar + span.first
+            key = scramble(step_key, operands["noise_rows_before"].scalar + span.first + row).to(INT32).broadcast()
 
-        with code.loop(0, span.size) as row:
-            per_row = per_call.nested()
-            for index, node in leaves(Extent.ROW):
-                per_row.known[index] = operands[node.value].row(row)[0].to(code.real).broadcast()
-            if "noise_seed" in operands:
-                row_key = scramble(step_key, first_row + row).to(INT32).broadcast()
-
-            def load(name: str, column: Value) -> Value:
-                if name != "noise":
-                    return operands[name].row(row).vector(column)  # type: ignore[no-any-return]
-                bits: Value = unit_noise(row_key, column.to(INT32).broadcast() + code.lane_numbers(INT32))
+            def at(column: Value) -> Value:
+                bits: Value = unit_noise(key, column.to(INT32).broadcast() + code.lane_numbers(INT32))
                 return bits.to(code.real) * (1 / NOISE_RANGE)
 
-            # Each round goes along the row once, and completes the reductions that the next one needs.
-            for round in range(last_round + 1):
-                per_row.emit(known_by(Extent.ROW, round))
-                due = {
-                    index: _REDUCERS[nodes[index].op] for index in reductions if rounds[index] == round + 1
-                }
-                totals = {index: code.variable(code.splat(neutral)) for index, (_, neutral) in due.items()}
-                stored = unit_outputs if round == last_round else []
-                for is_tail in (False, True):
-                    with code.loop(
-                        whole_vectors if is_tail else 0, width if is_tail else whole_vectors, code.lanes
-                    ) as column:
-                        per_unit = per_row.nested()
-                        per_unit.known.update(
-                            (index, load(node.value, column)) for index, node in leaves(Extent.UNIT)
-                        )
-                        per_unit.emit(
-                            [nodes[index].args[0] for index in due] + [result for result, _ in stored]
-                        )
-                        for index, (combine, neutral) in due.items():
-                            term = per_unit.known[nodes[index].args[0]]
-                            totals[index].value = combine(
-                                totals[index].value, in_tail.choose(term, neutral) if is_tail else term
-                            )
-                        for result, out in stored:
-                            value = per_unit.known[result]
-                            out.row(row)[column] = in_tail.choose(value, 0) if is_tail else value
-                for index, (combine, _) in due.items():
-                    per_row.known[index] = code.across(totals[index].value, combine)
-            for result, out, extent in outputs:
-                if extent != Extent.UNIT:
-                    out.row(row)[0] = per_row.emit([result])[0].lane(0).to(out.first.element)
+            return at
+
+        inputs = {name: Operand(operands[name], extent) for name, extent in variant.inputs}
+        leaves: dict[int, Operand | Generator] = {}
+        for index, node in enumerate(variant.template.nodes):
+            if node.op == "variable":
+                leaves[index] = inputs.get(node.value, noise)
+            elif _is_lifted(node):
+                leaves[index] = Operand(replace(constants, first=constants.first + node.value[0]), Extent.CELL)
+        outputs = [Operand(operands[f"out{index}"], extent) for index, extent in enumerate(variant.outputs)]
+        RowLoops(code, variant.template, leaves, outputs, width).emit(span.size)
 
 
-def _largest(a: Value, b: Value) -> Value:
-    return b.differs(b).choose(b, a.at_least(b))
+def apply_to_units(
+    graph: Graph, inputs: Mapping[str, Array], outputs: Sequence[Array], width: int, noise: Noise | None = None
+) -> Apply:
+    """`Apply` for a layer. A layer of one unit would fill one lane, so then its rows go in the lanes instead."""
+    if width > 1 or noise is not None:
+        return Apply(graph, inputs, outputs, width, noise)
+    return Apply(_for_one_unit(graph), {name: array[..., :1] for name, array in inputs.items()}, [out[..., :1] for out in outputs])
 
 
-_REDUCERS = {"row_sum": (operator.add, 0.0), "row_max": (_largest, -np.inf)}
+@lru_cache(256)
+def _for_one_unit(graph: Graph) -> Graph:
+    def visit(node: Node, operands: Sequence[Expr]) -> Expr:
+        if node.op == "per_unit":
+            return lift(node.value[0])
+        if node.op in REDUCTIONS:
+            return operands[0]
+        return build(node.op, *operands) if operands else Expr(node.op, value=node.value)
+
+    return Graph.of(*graph.fold(visit))
 
 
-def _classify(variant: _Variant) -> tuple[list[Extent], list[int]]:
-    """Each node's extent, and how many rounds along the row must come before it."""
-    inputs = dict(variant.inputs)
-    extents: list[Extent] = []
-    rounds: list[int] = []
-    for op, args, value in variant.template.nodes:
-        extent = inputs.get(value, Extent.UNIT) if op == "variable" else Extent.CELL
-        extents.append(Extent.ROW if op in REDUCTIONS else max([extent, *(extents[arg] for arg in args)]))
-        rounds.append(max((rounds[arg] for arg in args), default=0) + (op in REDUCTIONS))
-    return extents, rounds
+def _extent(array: Array) -> Extent:
+    # Rows of units are padded, so even those of a single unit are longer than 1.
+    return Extent.UNIT if array.shape[-1] > 1 else Extent.ROW if array.ndim > 1 else Extent.CELL
 
 
 def _is_lifted(node: Node) -> bool:

@@ -62,7 +62,8 @@ class Builder:
         values = [Value(self, parameter, "%" + self._fresh()) for parameter in parameters]
         self._slots, self._body = [], []
         yield values
-        head = f"define void @{name}({', '.join(map(str, values))}) nounwind {{"
+        # On Windows a large frame would otherwise call a function that is not there.
+        head = f'define void @{name}({", ".join(map(str, values))}) nounwind "no-stack-arg-probe" {{'
         self._module["\n".join([head, *self._slots, *self._body, "ret void", "}"])] = None
 
     # Values
@@ -95,6 +96,12 @@ class Builder:
         variable = Variable(Pointer(slot, first.type))
         variable.value = first
         return variable
+
+    def scratch(self, length: int) -> Pointer:
+        """Room for that many reals on the stack."""
+        start = Value(self, ADDRESS, "%" + self._fresh())
+        self._slots.append(f"{start.name} = alloca [{length} x {self.real}], align {self.target.vector_bytes}")
+        return Pointer(start, self.real)
 
     def across(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
         """Combine all lanes, always in the same order, and leave the result in each."""
