@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from ranvier.training.divergence import DivergenceError as DivergenceError
     from ranvier.training.history import History as History
     from ranvier.training.lbfgs import LBFGS as LBFGS
+    from ranvier.training.levenberg_marquardt import LevenbergMarquardt as LevenbergMarquardt
     from ranvier.training.trainer import Trainer as Trainer
 
 __version__ = "0.1.0"
@@ -68,6 +69,7 @@ _HOMES = {
     "LBFGS": "training.lbfgs",
     "LambdaRank": "formulas.ranking",
     "Listwise": "formulas.ranking",
+    "LevenbergMarquardt": "training.levenberg_marquardt",
     "Lookup": "formulas.layers",
     "MLPClassifier": "estimators.mlp",
     "MLPRegressor": "estimators.mlp",

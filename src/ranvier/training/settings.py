@@ -14,6 +14,7 @@ from ranvier.formulas.optimizers import Optimizer
 from ranvier.formulas.ranking import RankingLoss
 from ranvier.formulas.schedules import Schedule
 from ranvier.network import Network
+from ranvier.training.levenberg_marquardt import LevenbergMarquardt
 from ranvier.training.objective import Solver
 
 OPTIMIZERS: dict[str, Optimizer | Solver] = {
@@ -25,6 +26,7 @@ OPTIMIZERS: dict[str, Optimizer | Solver] = {
     "manhattan": classic_rules.Manhattan(),
     "rprop": classic_rules.Rprop(),
     "quickprop": classic_rules.Quickprop(),
+    "lm": LevenbergMarquardt(),
 }
 
 
