@@ -8,6 +8,7 @@ from scipy import sparse
 
 import ranvier as rv
 import ranvier.training.trainer
+from ranvier.engine import pace
 from ranvier.engine.native import compiler, linker, runtime
 from ranvier.engine.vector.builder import Target
 
@@ -86,3 +87,18 @@ def test_every_kernel_compiles_for_other_processors(monkeypatch, target):
     assert len(sources) > 15
     for source in sources:
         assert compiler.compile_object(source, target)
+
+
+@pytest.mark.parametrize("kind", ["classes", "lookup", "everything"])
+@pytest.mark.parametrize("batch_size", [1, 8])
+def test_code_specialised_in_the_middle_of_a_run_gives_the_same_bits(monkeypatch, kind, batch_size):
+    case = [9, 20, 3], 90, batch_size, "float32", kind, 1
+    expected = train(*case)
+    kernels, load = [], linker._kernel
+    monkeypatch.setattr(linker, "_kernel", lambda kernel, host: kernels.append(kernel) or load(kernel, host))
+    monkeypatch.setattr(linker, "_ROUNDS_WORTH_COUNTING", 1)
+    monkeypatch.setattr(linker, "_ROUNDS_TO_REPAY", 0)
+    monkeypatch.setattr(pace, "_GUESSED_SPEED", 1)
+    for ours, theirs in zip(train(*case), expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert any(kernel.shapes for kernel in kernels)

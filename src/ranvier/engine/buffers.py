@@ -39,5 +39,12 @@ def cell(value: int | float) -> Array:
     return np.array([value], np.float64 if isinstance(value, float) else np.int64)
 
 
+def constant(value: int) -> Array:
+    """A cell that never changes, so that specialised code may have its value built in."""
+    fixed = cell(value)
+    fixed.flags.writeable = False
+    return fixed
+
+
 def address_of(array: Array) -> int:
     return array.ctypes.data

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranvier.engine.blueprint import Blueprint
-from ranvier.engine.buffers import LINE, Array, cell, padded, zeros
+from ranvier.engine.buffers import LINE, Array, cell, constant, padded, zeros
 from ranvier.engine.program import Pass, Phase, Slot, Stage, Whole
 from ranvier.engine.stages.apply import Apply, Noise, apply_to_units
 from ranvier.engine.stages.products import DotProducts, Product, Transpose
@@ -95,7 +95,7 @@ class Circuit:
                     yield SparseProduct(*self.pairs, weights, start, out, units)
                 else:
                     yield Product(
-                        self.levels[link.level], weights, start, out, out, 0, cell(link.fan_in), units
+                        self.levels[link.level], weights, start, out, out, 0, constant(link.fan_in), units
                     )
                 start = out
             if index + 1 < depth:
@@ -128,7 +128,7 @@ class Circuit:
                     shape = (weights.shape[1], out.shape[-1])
                     kind, weights = Product, self._transposed.setdefault(link[:2], zeros(shape, out.dtype))
                 is_scaled = int(slope is not None and pullback is None and link is readers[-1])
-                factor, depth = out if slope is None else slope, cell(widths[link.layer + 1])
+                factor, depth = out if slope is None else slope, constant(widths[link.layer + 1])
                 yield kind(
                     self.deltas[link.layer + 1],
                     Whole(weights),
@@ -184,8 +184,9 @@ class Circuit:
         return [Phase(passes), self.cumulate(self.weights[0], 1)]
 
     def over(self, link: Link, stages: list[Stage], grain: int | None = None) -> Pass:
-        """A pass over a link's rows, cut where a transposed copy starts a cache line."""
-        return Pass(stages, cell(link.fan_in), LINE // self.blueprint.dtype.itemsize, grain or link.fan_in)
+        """A pass over a link's rows, cut at whole tiles, or where a transposed copy starts a cache line."""
+        align = LINE // self.blueprint.dtype.itemsize if link[:2] in self._transposed else 4
+        return Pass(stages, cell(link.fan_in), align, grain or link.fan_in)
 
     def _links(self, index: int, is_sparse: bool) -> Iterator[Link]:
         layer, first = self.blueprint.layers[index], 0

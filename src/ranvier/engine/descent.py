@@ -180,6 +180,7 @@ class Descent:
         )
         self.job["goal"] = goal
         self._pace.run(self.job["max_blocks"].fill, self.job["blocks_run"].item, seconds)
+        self.program.note_rounds(self.job["blocks_run"].item())
 
     def run_epoch(self, is_short: bool = False) -> bool:
         """Train to the end of an epoch, and tell whether that was reached without diverging."""

@@ -153,3 +153,6 @@ class Runnable(Protocol):
 
     def run_on(self, threads: int) -> int:
         """Run on up to `threads` threads, and return how many were to be had."""
+
+    def note_rounds(self, rounds: int) -> None:
+        """Say how many more times the stages have run. Much use makes code for these very shapes worth having."""

@@ -24,6 +24,9 @@ class ReferenceProgram:
         self.run()
         return 1
 
+    def note_rounds(self, rounds: int) -> None:
+        """There is no code to specialise."""
+
 
 def _run(phases: Sequence[Phase]) -> None:
     for stages, rows, _, grain in (each for phase in phases for each in phase.passes):

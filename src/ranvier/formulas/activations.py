@@ -13,7 +13,7 @@ from ranvier.formulas import ops
 from ranvier.formulas.arguments import check_number, look_up
 from ranvier.formulas.calculus import couples_units, gradient
 from ranvier.formulas.expr import Expr, as_number, variable
-from ranvier.formulas.graph import Graph, Node
+from ranvier.formulas.graph import Graph, Node, traced_once
 
 ActivationLike: TypeAlias = "str | Activation | Callable[[Expr], Any] | Sequence[ActivationLike]"
 
@@ -31,11 +31,13 @@ class Activation(ABC):
     def formula(self, z: Expr) -> Expr: ...
 
     @property
+    @traced_once
     def graph(self) -> Graph:
         """The formula as plain data, over the variable `z`."""
         return Graph.of(self.formula(variable("z")))
 
     @property
+    @traced_once
     def is_flat(self) -> bool:
         """Whether some unit's derivative is zero everywhere, so that no error passes back through it."""
         z = variable("z")

@@ -1,13 +1,15 @@
 """Expressions frozen into plain data, and the one walk over them that every printer uses."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from functools import lru_cache, wraps
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 
 from ranvier.formulas.expr import Expr, Operand, as_number, build, in_order
 from ranvier.formulas.numeric import OPERATIONS
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_NODES = 5_000
@@ -88,3 +90,15 @@ class Graph(NamedTuple):
                 raise ValueError(
                     f"{owner!r} has values for {len(node.value)} units, but the layer has {units}."
                 )
+
+
+def traced_once(method: Callable[P, T]) -> Callable[P, T]:
+    """Remember a method's results for Ranvier's own classes, which are immutable. A user's subclass may not be."""
+    remembering = lru_cache(256)(method)
+
+    @wraps(method)
+    def choose(*arguments: P.args, **options: P.kwargs) -> T:
+        is_ours = all(type(argument).__module__.startswith("ranvier.") for argument in arguments)
+        return remembering(*arguments, **options) if is_ours else method(*arguments, **options)  # type: ignore[arg-type]
+
+    return choose

@@ -12,7 +12,7 @@ from ranvier.formulas import ops
 from ranvier.formulas.activations import Activation, Exp, Sigmoid, Softmax
 from ranvier.formulas.arguments import check_number, look_up
 from ranvier.formulas.expr import Expr, as_number, lift, variable
-from ranvier.formulas.graph import Graph
+from ranvier.formulas.graph import Graph, traced_once
 
 LossLike: TypeAlias = "str | Loss | Callable[[Expr, Expr], Any]"
 
@@ -27,6 +27,7 @@ class Loss(ABC):
     @abstractmethod
     def formula(self, output: Expr, target: Expr) -> Expr: ...
 
+    @traced_once
     def of_sums(self, activation: Activation) -> Graph:
         """The loss of a last layer, over the variables `z` (its weighted sums) and `target`."""
         z, target = variable("z"), variable("target")

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Self, TypeAlias, final
 from ranvier.formulas import ops
 from ranvier.formulas.arguments import check_number
 from ranvier.formulas.expr import Expr, Operand, variable
-from ranvier.formulas.graph import Graph
+from ranvier.formulas.graph import Graph, traced_once
 
 #: The new weight, then each new value of its state.
 Updated: TypeAlias = Sequence[Operand]
@@ -45,6 +45,7 @@ class Optimizer(ABC):
     def update(self, p: Parameter) -> Updated: ...
 
     @property
+    @traced_once
     def graph(self) -> Graph:
         """The rule as plain data, over the fields of `Parameter`, with the state as `state0`, `state1`..."""
         return _trace(self.update, len(self.initial_state))

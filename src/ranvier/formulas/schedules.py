@@ -7,7 +7,7 @@ from typing import final
 from ranvier.formulas import ops
 from ranvier.formulas.arguments import check_count, check_number, look_up
 from ranvier.formulas.expr import Expr, Operand, variable
-from ranvier.formulas.graph import Graph
+from ranvier.formulas.graph import Graph, traced_once
 
 
 class Schedule:
@@ -22,6 +22,7 @@ class Schedule:
         return 1.0
 
     @property
+    @traced_once
     def graph(self) -> Graph:
         return Graph.of(self.factor(variable("epoch"), variable("step")))
 

@@ -24,16 +24,18 @@ _unused: list[Any] = []
 class Code:
     """Machine code in memory, for as long as this object lives."""
 
-    def __init__(self, source: str, target: Target, *functions: str) -> None:
+    def __init__(self, source: str, target: Target, *functions: str, is_cached: bool = True) -> None:
         with _lock:
             while _unused:
                 _unused.pop().close()
             key = code_cache.key(source, repr(target), llvmlite.__version__, _SETTINGS)
-            binary = code_cache.read(key)
+            binary = code_cache.read(key) if is_cached else None
             if binary is None:
                 binary = compile_object(source, target)
-                code_cache.write(key, binary)
-            # llvmlite's own memory manager keeps code and constants within reach of short relocations.
+                if is_cached:
+                    code_cache.write(key, binary)
+            # llvmlite's own memory manager keeps code and constants within reach of short relocations. It
+            # has no room for stubs, so emitted code must never call a function outside its module by name.
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target), use_lmm=True)
             engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
             engine.finalize_object()
@@ -41,7 +43,7 @@ class Code:
             weakref.finalize(self, _unused.append, engine)
 
 
-_SETTINGS = "sroa, simplify-cfg, dce; level 2; pic, small"
+_SETTINGS = "sroa, sccp, simplify-cfg, dce; level 2; pic, small"
 
 
 def compile_object(source: str, target: Target) -> bytes:
@@ -54,6 +56,7 @@ def compile_object(source: str, target: Target) -> bytes:
         # would cost compile time, and the default pipeline leaks memory.
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
+        passes.add_sccp_pass()
         passes.add_simplify_cfg_pass()
         passes.add_dead_code_elimination_pass()
         with (

@@ -4,7 +4,7 @@ import ctypes
 from array import array
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,12 +18,31 @@ from ranvier.engine.vector.values import ADDRESS, INT, Matrix, Pointer, Type, Va
 
 #: Kernels kept loaded besides those that living programs use.
 MAX_KERNELS = 512
+#: Building widths and strides into a stage saves some 25 ns each time it runs, and takes some 10 ms.
+_ROUNDS_TO_REPAY = 400_000
+_ROUNDS_WORTH_COUNTING = 100
 
 Passing: TypeAlias = Literal["integer", "slot", "whole", "rows"]
-#: For each argument: its name, how it is passed, and its element type.
-Signature: TypeAlias = tuple[tuple[str, Passing, np.dtype[Any]], ...]
-#: All that shapes a stage's code: its class, its variant and its signature.
-Kernel: TypeAlias = tuple[type[Stage], Hashable, Signature]
+
+
+class Kernel(NamedTuple):
+    """All that shapes a stage's code."""
+
+    kind: Any  # a subclass of Stage
+    variant: Hashable
+    #: For each argument: its name, how it is passed, and its element type.
+    signature: tuple[tuple[str, Passing, np.dtype[Any]], ...]
+    #: For specialised code, each argument's `_Packed.shape`.
+    shapes: tuple[tuple[int, ...], ...] | None = None
+
+
+class _Packed(NamedTuple):
+    passing: Passing
+    dtype: np.dtype[Any]
+    words: tuple[int, ...]
+    #: The words that are not addresses, and the value of a constant cell.
+    shape: tuple[int, ...]
+
 
 _WORD = np.dtype(np.int64)
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -37,9 +56,16 @@ class NativeProgram:
         self._serve = _ENTRY(functions["serve"])
         # The tables hold bare addresses, so all that they point to must live as long as they do.
         self._kept: list[object] = []
-        self._stages: dict[int, int] = {}
-        self._entries: dict[int, ctypes.c_void_p] = {}
-        self.run = partial(self._main, self._entry(1))
+        self._rounds: list[int] | None = None
+        self._link(is_specialised=False)
+
+    def note_rounds(self, rounds: int) -> None:
+        if self._is_specialised or rounds < _ROUNDS_WORTH_COUNTING:
+            return
+        self._rounds = self._rounds or _rounds_of(tuple(self._specialised))
+        self._rounds[0] += rounds
+        if self._rounds[0] > _ROUNDS_TO_REPAY:
+            self._link(is_specialised=True)
 
     def run_on(self, threads: int) -> int:
         if threads == 1:
@@ -54,13 +80,26 @@ class NativeProgram:
         HELPERS.lend(threads - 1, self._serve, work)
         return threads
 
+    def _link(self, is_specialised: bool) -> None:
+        """Both kinds of code do the same arithmetic in the same order, so a run can change from one to the other."""
+        self._is_specialised = is_specialised
+        self._specialised: list[Kernel] = []
+        self._stages: dict[int, int] = {}
+        self._entries: dict[int, ctypes.c_void_p] = {}
+        self.run = partial(self._main, self._entry(1))
+
     def _entry(self, threads: int) -> ctypes.c_void_p:
         if threads not in self._entries:
             work = self._work
-            parts = (work.prepare, work.opening, work.block, work.closing) if isinstance(work, Loop) else (work,)
+            parts = (
+                (work.prepare, work.opening, work.block, work.closing) if isinstance(work, Loop) else (work,)
+            )
             words = [threads, HELPERS.address, *(self._phases(part, threads) for part in parts)]
             if isinstance(work, Loop):
-                words += [*map(address_of, (work.progress, work.job, work.offsets.words, work.records)), len(work.records)]
+                words += [
+                    *map(address_of, (work.progress, work.job, work.offsets.words, work.records)),
+                    len(work.records),
+                ]
             self._entries[threads] = ctypes.c_void_p(self._table(words))
         return self._entries[threads]
 
@@ -73,21 +112,25 @@ class NativeProgram:
                 joined.append(([], is_shared))
             if passes:
                 joined[-1][0].extend(passes)
-        return self._list(self._table([self._list(map(self._pass, passes)), is_shared]) for passes, is_shared in joined)
+        return self._list(
+            self._table([self._list(map(self._pass, passes)), is_shared]) for passes, is_shared in joined
+        )
 
     def _pass(self, each: Pass) -> int:
-        return self._table([self._list(map(self._stage, each.stages)), address_of(each.rows), each.align, each.grain])
+        return self._table(
+            [self._list(map(self._stage, each.stages)), address_of(each.rows), each.align, each.grain]
+        )
 
     def _stage(self, stage: Stage) -> int:
         if id(stage) not in self._stages:
-            signature, words = [], []
-            for name, argument in stage.arguments.items():
-                passing, element, own_words = _pack(argument)
-                signature.append((name, passing, element))
-                words += own_words
-            kernel = _kernel((type(stage), stage.variant, tuple(signature)), self._target)  # type: ignore[arg-type]
-            self._kept.append(kernel)
-            self._stages[id(stage)] = self._table([kernel.addresses["kernel"], *words])
+            packed = {name: _pack(argument) for name, argument in stage.arguments.items()}
+            signature = tuple((name, each.passing, each.dtype) for name, each in packed.items())
+            general = Kernel(type(stage), stage.variant, signature)
+            self._specialised.append(general._replace(shapes=tuple(each.shape for each in packed.values())))
+            code = _kernel(self._specialised[-1] if self._is_specialised else general, self._target)
+            self._kept.append(code)
+            words = (word for each in packed.values() for word in each.words)
+            self._stages[id(stage)] = self._table([code.addresses["kernel"], *words])
         return self._stages[id(stage)]
 
     def _list(self, addresses: Iterable[int]) -> int:
@@ -101,40 +144,59 @@ class NativeProgram:
 
 def kernel_source(kernel: Kernel, target: Target) -> str:
     """The function that unpacks what `_pack` packed, and does the stage's work."""
-    kind, variant, signature = kernel
-    reals = (dtype for _, passing, dtype in signature if dtype.kind == "f" and passing != "slot")
+    reals = (dtype for _, passing, dtype in kernel.signature if dtype.kind == "f" and passing != "slot")
     code = Builder(target, next(reals, np.dtype(np.float64)))
     with code.function("kernel", ADDRESS, INT, INT, INT) as (address, first, size, part):
         words = Pointer(address, INT)
-        arguments: dict[str, Value | Matrix | Hashable] = {} if variant is None else {"variant": variant}
-        for name, passing, dtype in signature:
+        arguments: dict[str, Value | Matrix | Hashable] = (
+            {} if kernel.variant is None else {"variant": kernel.variant}
+        )
+        for index, (name, passing, dtype) in enumerate(kernel.signature):
+            count = {"integer": 1, "slot": 1, "whole": 3, "rows": 5}[passing]
             source = words.follow(0, INT) if passing == "slot" else words
+            if kernel.shapes is None or passing == "slot":
+                shape = [words[0]] if passing == "integer" else [source[i] for i in range(1, max(count, 3))]
+            else:
+                shape = [code.integer(number) for number in kernel.shapes[index]]
             start = source.follow(0, Type.of(dtype))
             if passing == "rows":
-                start = start.moved(first * words[3] + part * words[4])
-            arguments[name] = words[0] if passing == "integer" else Matrix(start, source[1], source[2])
-            words += {"integer": 1, "slot": 1, "whole": 3, "rows": 5}[passing]
-        kind.emit(code, Span(first, size), **arguments)
+                start = start.moved(first * shape.pop(2) + part * shape.pop(2))
+            arguments[name] = shape[0] if passing == "integer" else Matrix(start, *shape)
+            words += count
+        kernel.kind.emit(code, Span(first, size), **arguments)
     return str(code)
 
 
-def _pack(argument: Argument) -> tuple[Passing, np.dtype[Any], tuple[int, ...]]:
+def _pack(argument: Argument) -> _Packed:
     """An array is its address and strides; and for rows, how far its start moves per row and per thread."""
     if isinstance(argument, int):
-        return "integer", _WORD, (argument,)
+        return _Packed("integer", _WORD, (argument,), (argument,))
     if isinstance(argument, Slot):
-        return "slot", argument.dtype, (address_of(argument.words),)
+        return _Packed("slot", argument.dtype, (address_of(argument.words),), ())
     values = argument.array if isinstance(argument, Whole) else argument
-    thread_stride, row_stride, column_stride = (0, 0, *values.strides)[-3:]
-    words = address_of(values), row_stride, column_stride
-    if values is not argument or values.shape == (1,):
-        return "whole", values.dtype, words
-    return "rows", values.dtype, (*words, row_stride if values.ndim == 2 else 0, thread_stride)
+    thread_stride, *strides = (0, 0, *values.strides)[-3:]
+    is_cell = values.shape == (1,)
+    if values is argument and not is_cell:
+        strides += strides[0] if values.ndim == 2 else 0, thread_stride
+    known = values.tolist() if is_cell and values.dtype == _WORD and not values.flags.writeable else []
+    return _Packed(
+        "rows" if len(strides) > 2 else "whole",
+        values.dtype,
+        (address_of(values), *strides),
+        (*strides, *known),
+    )
 
 
 @lru_cache(MAX_KERNELS)
 def _kernel(kernel: Kernel, target: Target) -> Code:
-    return Code(kernel_source(kernel, target), target, "kernel")
+    # Specialised code would crowd the disk, and only a run that can afford to compile it asks for it.
+    return Code(kernel_source(kernel, target), target, "kernel", is_cached=kernel.shapes is None)
+
+
+@lru_cache(64)
+def _rounds_of(kernels: tuple[Kernel, ...]) -> list[int]:
+    """A counter that all programs of these shapes share, since they can share specialised code too."""
+    return [0]
 
 
 _runtimes: dict[Target, Code] = {}

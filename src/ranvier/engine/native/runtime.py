@@ -49,8 +49,9 @@ def _emit_passes(code: Builder) -> None:
         first, last = code.variable(0), code.variable(rows)
         with code.when(threads > 1):
             units = (rows + align - 1) // align
-            first.value = units * part // threads * align
-            last.value = (units * (part + 1) // threads * align).at_most(rows)
+            # Rounding up gives any odd unit to the caller, which starts first.
+            first.value = (units * part + threads - 1) // threads * align
+            last.value = ((units * (part + 1) + threads - 1) // threads * align).at_most(rows)
         with code.loop(first.value, last.value, grain) as row:
             size = (last.value - row).at_most(grain)
             with _each(code, each.follow(0, INT).address) as stage:

@@ -92,7 +92,11 @@ class Apply(Stage):
     ) -> None:  # fmt: skip
         def noise(row: Value) -> Callable[[Value], Value]:
             step_key = scramble(operands["noise_seed"], operands["noise_step"].scalar)
-            key = scramble(step_key, operands["noise_rows_before"].scalar + span.first + row).to(INT32).broadcast()
+            key = (
+                scramble(step_key, operands["noise_rows_before"].scalar + span.first + row)
+                .to(INT32)
+                .broadcast()
+            )
 
             def at(column: Value) -> Value:
                 bits: Value = unit_noise(key, column.to(INT32).broadcast() + code.lane_numbers(INT32))
@@ -106,18 +110,28 @@ class Apply(Stage):
             if node.op == "variable":
                 leaves[index] = inputs.get(node.value, noise)
             elif _is_lifted(node):
-                leaves[index] = Operand(replace(constants, first=constants.first + node.value[0]), Extent.CELL)
+                leaves[index] = Operand(
+                    replace(constants, first=constants.first + node.value[0]), Extent.CELL
+                )
         outputs = [Operand(operands[f"out{index}"], extent) for index, extent in enumerate(variant.outputs)]
         RowLoops(code, variant.template, leaves, outputs, width).emit(span.size)
 
 
 def apply_to_units(
-    graph: Graph, inputs: Mapping[str, Array], outputs: Sequence[Array], width: int, noise: Noise | None = None
+    graph: Graph,
+    inputs: Mapping[str, Array],
+    outputs: Sequence[Array],
+    width: int,
+    noise: Noise | None = None,
 ) -> Apply:
     """`Apply` for a layer. A layer of one unit would fill one lane, so then its rows go in the lanes instead."""
     if width > 1 or noise is not None:
         return Apply(graph, inputs, outputs, width, noise)
-    return Apply(_for_one_unit(graph), {name: array[..., :1] for name, array in inputs.items()}, [out[..., :1] for out in outputs])
+    return Apply(
+        _for_one_unit(graph),
+        {name: array[..., :1] for name, array in inputs.items()},
+        [out[..., :1] for out in outputs],
+    )
 
 
 @lru_cache(256)

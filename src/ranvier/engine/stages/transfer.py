@@ -9,8 +9,8 @@ from ranvier.engine.program import Slot, Span, Stage, Whole
 from ranvier.engine.vector.builder import Builder
 from ranvier.engine.vector.values import DOUBLE, INT32, Matrix, Pointer, Type, Value
 
-#: Shuffled rows are fetched this far ahead, and at most this many bytes of each.
-_ROWS_AHEAD, _BYTES_AHEAD = 8, 4 * LINE
+#: Rows are fetched about this far ahead.
+_BYTES_AHEAD = 1024
 
 
 @dataclass
@@ -45,31 +45,32 @@ class Gather(Stage):
         position: Matrix, end: Matrix, alarm: Matrix,
     ) -> None:  # fmt: skip
         element, first = out.first.element, position.scalar + span.first
-        size, last_place = source.first.element.bits // 8, end.scalar - 1
+        size, is_ordered = source.first.element.bits // 8, order.first.is_set
         by_vector = source.column_stride.equals(size) & (width >= code.lanes)
         # x - x has no bit set unless x is infinite or NaN.
         flaws = {
             lanes: code.variable(code.constant(0, Type("i", element.bits, lanes)))
             for lanes in (1, code.lanes)
         }
+        # With no order, `end` is zero. Reading that in the order's place saves a branch for each row.
+        places = replace(order.first, address=is_ordered.choose(order.first.address, end.first.address))
+        last_place, distance = (
+            (end.scalar - 1).at_least(0),
+            (code.integer(_BYTES_AHEAD) // (width * size + LINE)) + 1,
+        )
 
-        def copy(values: Pointer, to: Pointer, lanes: int) -> None:
-            to[0] = value = _load(values, lanes).to(element)
-            flaws[lanes].value |= (value - value).as_kind("i")
+        def source_row(place: Value) -> Pointer:
+            return source.row(places[place.at_most(last_place)] + is_ordered.choose(0, place))
 
-        with code.loop(0, span.size) as row:
-            index = code.variable(first + row)
-            with code.when(order.first.is_set):
-                index.value = order.first[first + row]
-                ahead = source.row(order.first[(first + row + _ROWS_AHEAD).at_most(last_place)])
-                with code.loop(0, (width * size).at_most(_BYTES_AHEAD), LINE) as offset:
+        for lanes, condition in ((code.lanes, by_vector), (1, ~by_vector)):
+            with code.when(condition), code.loop(0, span.size) as row:
+                values, ahead, to = source_row(first + row), source_row(first + row + distance), out.row(row)
+                with code.loop(0, width, lanes) as column:
+                    start = column.at_most(width - lanes)  # the last vector overlaps, so as not to overrun
+                    offset = start * (source.column_stride if lanes == 1 else size)
                     code.prefetch(ahead.moved(offset))
-            values, to = source.row(index.value), out.row(row)
-            with code.when(by_vector), code.loop(0, width, code.lanes) as column:
-                start = column.at_most(width - code.lanes)  # the last vector overlaps, so as not to overrun
-                copy(values + start, to + start, code.lanes)
-            with code.when(~by_vector), code.loop(0, width) as column:
-                copy(values.moved(column * source.column_stride), to + column, 1)
+                    to[start] = value = _load(values.moved(offset), lanes).to(element)
+                    flaws[lanes].value |= (value - value).as_kind("i")
         with code.when(flaws[1].value.differs(0) | code.any_lane(flaws[code.lanes].value.differs(0))):
             alarm.first[0] = np.nan
 

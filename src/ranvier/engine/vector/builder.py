@@ -100,7 +100,9 @@ class Builder:
     def scratch(self, length: int) -> Pointer:
         """Room for that many reals on the stack."""
         start = Value(self, ADDRESS, "%" + self._fresh())
-        self._slots.append(f"{start.name} = alloca [{length} x {self.real}], align {self.target.vector_bytes}")
+        self._slots.append(
+            f"{start.name} = alloca [{length} x {self.real}], align {self.target.vector_bytes}"
+        )
         return Pointer(start, self.real)
 
     def across(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:

@@ -238,6 +238,8 @@ class Matrix:
     first: Pointer
     row_stride: Value
     column_stride: Value
+    #: The value of a cell, if it is built into the code.
+    known: Value | None = None
 
     def row(self, index: Value | int) -> Pointer:
         return (
@@ -247,4 +249,4 @@ class Matrix:
     @property
     def scalar(self) -> Value:
         """The value of a cell, which is an array of one element."""
-        return self.first[0]
+        return self.first[0] if self.known is None else self.known
