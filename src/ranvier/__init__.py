@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from ranvier.estimators.mlp import from_sklearn as from_sklearn
     from ranvier.estimators.tabular.classifier import TabularClassifier as TabularClassifier
     from ranvier.estimators.tabular.regressor import TabularRegressor as TabularRegressor
+    from ranvier.formats.export.c_header import export_c as export_c
+    from ranvier.formats.export.onnx_graph import export_onnx as export_onnx
+    from ranvier.formats.fann import load_fann as load_fann
     from ranvier.formats.fann_data import read_fann_data as read_fann_data
     from ranvier.formats.letor import read_letor as read_letor
     from ranvier.formats.model_file import ModelFileError as ModelFileError
@@ -87,8 +90,11 @@ _HOMES = {
     "TabularClassifier": "estimators.tabular.classifier",
     "TabularRegressor": "estimators.tabular.regressor",
     "Trainer": "training.trainer",
+    "export_c": "formats.export.c_header",
+    "export_onnx": "formats.export.onnx_graph",
     "from_sklearn": "estimators.mlp",
     "load": "formats.model_file",
+    "load_fann": "formats.fann",
     "read_fann_data": "formats.fann_data",
     "read_letor": "formats.letor",
     "read_notes": "formats.model_file",

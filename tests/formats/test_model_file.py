@@ -171,7 +171,7 @@ def test_every_built_in_formula_has_a_stored_name():
                 if getattr(kind, "__final__", False) and {"Activation", "Loss", "Optimizer", "Solver"} & {
                     *families
                 }:
-                    assert kind in registry.FORMULAS.values()
+                    assert registry.record_name(kind), f"Add {kind.__name__} to the registry."
 
 
 def assert_same(found, expected):

@@ -66,7 +66,7 @@ class _Encoder:
             return self._items(value, place, depth)
         if type(value) is list:
             return {"$": "list", "items": self._items(value, place, depth)}
-        if type(value) is dict:
+        if isinstance(value, dict):
             if all(type(key) is str and key != "$" for key in value):
                 return self._fields(value, place, depth)
             return {"$": "dict", "items": self._items(list(value.items()), place, depth)}

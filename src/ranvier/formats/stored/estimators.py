@@ -30,18 +30,23 @@ def take_apart(estimator: Any) -> dict[str, Any]:
     fitted = {
         name: value
         for name, value in estimator.__getstate__().items()
-        if name not in (*_LEFT_OUT, *inspect.signature(kind).parameters) and not hasattr(kind, name)
+        if name not in (*_LEFT_OUT, *inspect.signature(kind).parameters) and _is_data(kind, name)
     }
     return {"parameters": parameters, "fitted": fitted}
 
 
 def rebuild(kind: Any, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
     """A parameter that is newer than the file keeps its default."""
-    if "memory" in parameters or any(hasattr(kind, name) for name in fitted):
+    if "memory" in parameters or not all(_is_data(kind, name) for name in fitted):
         raise ValueError(f"A {kind.__name__} has a part that no model file holds.")
     estimator = kind(**parameters)
     estimator.__setstate__(estimator.__getstate__() | fitted)
     return estimator
+
+
+def _is_data(kind: type, name: str) -> bool:
+    """Whether an attribute of this name is state, and hides neither a method nor a cached property."""
+    return not name.startswith("__") and not hasattr(inspect.getattr_static(kind, name, None), "__get__")
 
 
 def _has_function(value: object) -> bool:

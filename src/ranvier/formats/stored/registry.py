@@ -22,14 +22,13 @@ from ranvier.formulas.optimizers import Optimizer
 from ranvier.formulas.schedules import Schedule
 from ranvier.network import Network
 from ranvier.training.history import History
-from ranvier.training.objective import Solver
 from ranvier.training.run import Best
 from ranvier.training.trainer import Trainer
 
 # Stored names are for ever: a class that moves changes its module here, and one that is renamed keeps an alias.
 _NAMES_BY_MODULE = {
     "numpy.random": "Generator RandomState",
-    "ranvier": "Dense History Lookup Network Trainer",
+    "ranvier": "Dense History LBFGS Lookup MLPClassifier MLPRegressor Network Trainer",
     "ranvier.encoding": "Binned Coded Column Cycle Encoding Missing Scaled",
     "ranvier.formulas.graph": "Graph",
     "sklearn.pipeline": "Pipeline",
@@ -48,7 +47,7 @@ def _built_in(base: type) -> Iterator[type]:
 #: Each built-in formula is stored under its family's name and its own, such as "Activation.ReLU".
 FORMULAS = {
     f"{family.__name__}.{kind.__name__}": kind
-    for family in (Activation, Initializer, Loss, Optimizer, Schedule, Solver)
+    for family in (Activation, Initializer, Loss, Optimizer, Schedule)
     for kind in _built_in(family)
 }
 _FORMULA_NAMES = {kind: name for name, kind in FORMULAS.items()}
