@@ -47,10 +47,11 @@ Argument: TypeAlias = "Array | Whole | Slot | int"
 
 
 class Span(NamedTuple, Generic[T]):
-    """The rows in hand."""
+    """The rows in hand, and how many threads share the pass that they are part of."""
 
     first: T
     size: T
+    threads: T
 
 
 class Stage:

@@ -31,7 +31,7 @@ class ReferenceProgram:
 def _run(phases: Sequence[Phase]) -> None:
     for stages, rows, _, grain in (each for phase in phases for each in phase.passes):
         for first in range(0, rows[0], grain):
-            span = Span(first, min(grain, int(rows[0]) - first))
+            span = Span(first, min(grain, int(rows[0]) - first), 1)
             for stage in stages:
                 arguments = {name: _cut(argument, span) for name, argument in stage.arguments.items()}
                 if stage.variant is not None:

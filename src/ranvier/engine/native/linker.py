@@ -146,7 +146,7 @@ def kernel_source(kernel: Kernel, target: Target) -> str:
     """The function that unpacks what `_pack` packed, and does the stage's work."""
     reals = (dtype for _, passing, dtype in kernel.signature if dtype.kind == "f" and passing != "slot")
     code = Builder(target, next(reals, np.dtype(np.float64)))
-    with code.function("kernel", ADDRESS, INT, INT, INT) as (address, first, size, part):
+    with code.function("kernel", ADDRESS, INT, INT, INT, INT) as (address, first, size, part, threads):
         words = Pointer(address, INT)
         arguments: dict[str, Value | Matrix | Hashable] = (
             {} if kernel.variant is None else {"variant": kernel.variant}
@@ -163,7 +163,7 @@ def kernel_source(kernel: Kernel, target: Target) -> str:
                 start = start.moved(first * shape.pop(2) + part * shape.pop(2))
             arguments[name] = shape[0] if passing == "integer" else Matrix(start, *shape)
             words += count
-        kernel.kind.emit(code, Span(first, size), **arguments)
+        kernel.kind.emit(code, Span(first, size, threads), **arguments)
     return str(code)
 
 

@@ -55,7 +55,7 @@ def _emit_passes(code: Builder) -> None:
         with code.loop(first.value, last.value, grain) as row:
             size = (last.value - row).at_most(grain)
             with _each(code, each.follow(0, INT).address) as stage:
-                code.call(stage.follow(0, INT).address, (stage + 1).address, row, size, part)
+                code.call(stage.follow(0, INT).address, (stage + 1).address, row, size, part, threads)
 
 
 def _emit_phases(code: Builder) -> None:

@@ -7,7 +7,7 @@ strides. Every element is one chain of multiply-adds in index order, whichever t
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ranvier.engine.buffers import Array
+from ranvier.engine.buffers import LINE, Array
 from ranvier.engine.program import Span, Stage, Whole
 from ranvier.engine.vector.builder import Builder, Variable
 from ranvier.engine.vector.values import Matrix, Pointer, Value
@@ -97,6 +97,15 @@ class Product(Stage):
                     return [top.moved(matrix.row_stride * step) for step in range(height)]
 
                 tile, top = Tile(code, corner(so_far), vectors), left.row(row)
+                if height > 1:
+                    with code.when(span.threads > 1):
+                        # Another core holds these lines. Each tile asks for its share of the next strip.
+                        share = (block.value * height + tiled_rows - 1) // tiled_rows
+                        low = first + row // height * share
+                        with code.loop(low, (low + share).at_most(last)) as term:
+                            _prefetch_next(code, right.row(term) + column, vectors)
+                        for place in corner(out):
+                            _prefetch_next(code, place, vectors, to_write=True)
                 with code.loop(first, last) as term:
                     scalar = top.moved(term * left.column_stride)
                     tile.add(
@@ -177,6 +186,12 @@ class Transpose(Stage):
                 corner = out.row(column) + (span.first + row)
                 for step, vector in enumerate(vectors):
                     corner.moved(out.row_stride * step)[0] = vector
+
+
+def _prefetch_next(code: Builder, strip: Pointer, vectors: int, *, to_write: bool = False) -> None:
+    size = vectors * code.target.vector_bytes
+    for offset in range(2 * size - 1, size - 1, -LINE):
+        code.prefetch(strip.moved(offset), to_write=to_write)
 
 
 def _square(code: Builder, matrix: Matrix, first: Value, rows: Value) -> list[Pointer]:

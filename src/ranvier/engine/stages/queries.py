@@ -163,7 +163,7 @@ class QueryLoss(Stage):
                             slice(start, size),
                         )
                         Apply.compute(
-                            Span(0, 1), variant=step.formula, width=size - start,
+                            Span(0, 1, 1), variant=step.formula, width=size - start,
                             constants=constants[f"constants{index}"], **_named(step, operands),
                         )  # fmt: skip
             slopes[items, 0] = weights[query] * fields["slope"][:size]
@@ -187,7 +187,7 @@ class QueryLoss(Stage):
                 for name in step.inputs + step.outputs
             }
             Apply.emit(
-                code, Span(zero, items), variant=step.formula, width=size - start,
+                code, Span(zero, items, one), variant=step.formula, width=size - start,
                 constants=constants[f"constants{index}"], **_named(step, operands),
             )  # fmt: skip
 

@@ -151,8 +151,9 @@ class Builder:
         """One of LLVM's functions that every target can expand in place."""
         return self._external(operands[0].type, f"llvm.{name}.{operands[0].type.suffix}", *operands)
 
-    def prefetch(self, pointer: Pointer) -> None:
-        hints = [self.constant(hint, INT32) for hint in (0, 3, 1)]  # for reading, into all caches, data
+    def prefetch(self, pointer: Pointer, *, to_write: bool = False) -> None:
+        """Start to fetch a line of data into all caches. Any address is safe."""
+        hints = [self.constant(hint, INT32) for hint in (to_write, 3, 1)]
         self._procedure("llvm.prefetch.p0", pointer.address, *hints)
 
     # Threads and processor modes
