@@ -6,20 +6,16 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
-import scipy.optimize
-from threadpoolctl import ThreadpoolController
 
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
 from ranvier.formulas.arguments import check_count, check_number
-from ranvier.training.divergence import DivergenceError, data_advice, is_sound
+from ranvier.training.divergence import data_advice, is_sound
 from ranvier.training.objective import Objective, Solver
 from ranvier.training.run import Run
 
 if TYPE_CHECKING:
     from ranvier.training.trainer import Trainer
-
-_libraries = cache(ThreadpoolController)
 
 
 @final
@@ -49,6 +45,8 @@ class LBFGS(Solver):
         check_count("max_evaluations", self.max_evaluations)
 
     def minimize(self, trainer: "Trainer", data: Data, run: Run) -> None:
+        import scipy.optimize  # slow, and only this solver needs it
+
         if any(layer.dropout for layer in trainer.network.layers):
             raise ValueError("L-BFGS needs the same loss at every pass, so it cannot train with dropout.")
         if run.is_over:
@@ -67,6 +65,13 @@ class LBFGS(Solver):
         finally:
             trainer.network.set_flat_parameters(search.accepted)
         run.stop({0: "converged", 1: "max_evaluations"}.get(result.status, "line_search"))
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 class _Search:
@@ -90,7 +95,8 @@ class _Search:
             self._last = loss, penalty, gradient
             return loss + penalty, gradient
         if self._last is None:
-            raise DivergenceError(1, 0.0, data_advice(self._data))
+            advice = data_advice(self._data) or "check that the activations are defined for these sums"
+            raise ValueError(f"L-BFGS cannot start, as the loss or its gradient is not finite: {advice}.")
         # SciPy cannot step back from infinity. A higher loss on a rising slope makes it try a shorter step.
         loss, penalty, gradient = self._last
         return 2 * abs(loss + penalty) + 1, -gradient

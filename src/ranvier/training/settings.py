@@ -14,6 +14,7 @@ from ranvier.formulas.optimizers import Optimizer
 from ranvier.formulas.ranking import RankingLoss
 from ranvier.formulas.schedules import Schedule
 from ranvier.network import Network
+from ranvier.training.lbfgs import LBFGS
 from ranvier.training.levenberg_marquardt import LevenbergMarquardt
 from ranvier.training.objective import Solver
 
@@ -27,6 +28,7 @@ OPTIMIZERS: dict[str, Optimizer | Solver] = {
     "rprop": classic_rules.Rprop(),
     "quickprop": classic_rules.Quickprop(),
     "lm": LevenbergMarquardt(),
+    "lbfgs": LBFGS(),
 }
 
 

@@ -4,18 +4,21 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from sklearn import config_context, get_config
+from numpy.typing import DTypeLike
+from sklearn import config_context, get_config, neural_network
+from sklearn.base import is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, column_or_1d
-from sklearn.utils.validation import _check_sample_weight, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp import weights
 from ranvier.estimators.mlp.model import SPARSE_FORMATS, MLPModel
-from ranvier.estimators.mlp.monitor import Monitor, loss_divisor, open_curves
+from ranvier.estimators.mlp.monitor import RECORDS, Monitor, loss_divisor, open_curves
 from ranvier.estimators.mlp.online import Online
 from ranvier.estimators.mlp.validation import Examples, split
 from ranvier.formulas import losses
@@ -69,7 +72,7 @@ class BaseMLP(MLPModel, ABC):
             if X_val is not None:
                 held = self._encode(self._read(X_val, y_val, sample_weight_val, is_first=False), examples)
             random = self._generator()
-            trainer = self._start(examples, random, is_fresh)
+            trainer = self._start(random, examples.X.dtype if is_fresh else None)
             if self.early_stopping and held is None and self.solver != "lbfgs":
                 examples, held = split(examples, self.validation_fraction, self._strata(examples), random)
             callbacks = [callbacks] if callable(callbacks) else callbacks
@@ -77,6 +80,18 @@ class BaseMLP(MLPModel, ABC):
         if limit:
             self._warn_unfinished(limit)
         return self
+
+    @classmethod
+    def from_sklearn(cls, fitted: Any) -> Self:
+        """A copy of a fitted scikit-learn MLP, which predicts the same. Its optimizer starts afresh."""
+        mlp = cls()
+        kind = neural_network.MLPRegressor if is_regressor(mlp) else neural_network.MLPClassifier
+        if not isinstance(fitted, kind):
+            raise TypeError(f"Pass a fitted sklearn.neural_network.{kind.__name__}, not {type(fitted)}.")
+        check_is_fitted(fitted)
+        mlp.__dict__.update(deepcopy({name: value for name, value in vars(fitted).items() if name[0] != "_"}))
+        mlp._start(mlp._generator())
+        return mlp
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         is_fresh = not hasattr(self, "coefs_")
@@ -88,7 +103,7 @@ class BaseMLP(MLPModel, ABC):
             examples = self._encode(examples, None)
             is_one_batch = self._is_stochastic and self._batch_rows(examples.rows) == examples.rows
             random = self._generator()
-            trainer = self._start(examples, random, True) if is_fresh else self._resume(examples, random)
+            trainer = self._start(random, examples.X.dtype) if is_fresh else self._resume(random)
             if is_one_batch and isinstance(examples.X, np.ndarray):
                 open_curves(self, is_validated=False)
                 self._online = self._online or Online(self, trainer)
@@ -137,15 +152,11 @@ class BaseMLP(MLPModel, ABC):
         try:
             if not get_config()["skip_parameter_validation"]:
                 self._validate_params()
-            if is_fresh:
-                for name in before:
-                    if name.endswith("_") or name in ("_trainer", "_link", "_online", "_stale_epochs"):
-                        delattr(self, name)
             with config_context(skip_parameter_validation=True):
                 yield
-        except Exception as error:
+        except BaseException as error:
             self.__dict__.clear()
-            self.__dict__.update(before)
+            self.__dict__.update(before, _online=None)
             for name, length in lengths.items():
                 del before[name][length:]
             if link is not None and stored is not None:
@@ -157,7 +168,7 @@ class BaseMLP(MLPModel, ABC):
     def _read(self, X: Any, y: Any, sample_weight: Any, is_first: bool) -> Examples:
         matrix, y = validate_data(
             self, X, y, accept_sparse=SPARSE_FORMATS, dtype=(np.float64, np.float32), multi_output=True,
-            y_numeric=not hasattr(self, "predict_proba"), reset=is_first,
+            y_numeric=is_regressor(self), reset=is_first,
         )  # fmt: skip
         if y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
@@ -169,14 +180,20 @@ class BaseMLP(MLPModel, ABC):
         random: np.random.RandomState = check_random_state(self.random_state)
         return random
 
-    def _start(self, examples: Examples, random: np.random.RandomState, is_fresh: bool) -> Trainer:
-        """A new trainer, on new weights or on the present ones. Only update rules work in float32."""
-        hidden, link = self._hidden_widths(), self._link
-        dtype = None if self._is_stochastic else np.dtype(np.float64)
-        if is_fresh:
-            widths = [self.n_features_in_, *hidden, self.n_outputs_]
-            self.coefs_, self.intercepts_ = weights.draw(self, widths, random)
-            network = weights.assemble(self, dtype or examples.X.dtype)
+    def _skip_shuffles(self, rows: int, epochs: int) -> None:
+        """The order within a single batch changes nothing, but others may draw from the same generator next."""
+        if self.shuffle and not isinstance(self.random_state, int | np.integer):
+            random, order = self._generator(), np.arange(rows)
+            for _ in range(epochs):
+                random.shuffle(order)
+
+    def _start(self, random: np.random.RandomState, fresh_dtype: DTypeLike | None = None) -> Trainer:
+        """A new trainer: on new weights if their dtype is given. Whole-set solvers work in float64."""
+        link, dtype = self._link, fresh_dtype if self._is_stochastic else np.float64
+        if fresh_dtype is not None:
+            widths = [self.n_features_in_, *self._hidden_widths(), self.n_outputs_]
+            network = weights.draw(self, widths, np.dtype(dtype), random)
+            self.__dict__.update(dict.fromkeys(RECORDS))
         elif link is not None and link.holds(self) and self._is_stochastic:
             network = link.network
         else:
@@ -190,15 +207,15 @@ class BaseMLP(MLPModel, ABC):
         )  # fmt: skip
         return self._adopt(trainer)
 
-    def _resume(self, examples: Examples, random: np.random.RandomState) -> Trainer:
+    def _resume(self, random: np.random.RandomState) -> Trainer:
         """The last trainer, with its optimizer as it was, moved to a new network if the weights were assigned."""
         trainer, link = self._trainer, self._link
         if trainer is None or not self._is_stochastic or not isinstance(trainer.optimizer, Optimizer):
-            return self._start(examples, random, is_fresh=False)
+            return self._start(random)
         if link is None or not link.holds(self):
             network = weights.assemble(self, trainer.network.dtype)
             if network.blueprint.widths != trainer.network.blueprint.widths:
-                return self._start(examples, random, is_fresh=False)
+                return self._start(random)
             state = trainer.__getstate__() | {"network": network}
             trainer = Trainer.__new__(Trainer)
             trainer.__setstate__(state)
@@ -216,7 +233,8 @@ class BaseMLP(MLPModel, ABC):
         return trainer
 
     def _adopt(self, trainer: Trainer) -> Trainer:
-        self._trainer, self._link, self._online = trainer, weights.Link(self, trainer.network), None
+        self._trainer, self._link = trainer, weights.Link(self, trainer.network)
+        self._online = self._mirror = None
         self.n_layers_ = len(self.coefs_) + 1
         return trainer
 
@@ -228,13 +246,14 @@ class BaseMLP(MLPModel, ABC):
         open_curves(self, is_validated=held is not None)
         monitor = Monitor(self, examples.rows if self._is_stochastic else 0, held, callbacks)
         self._online = None
-        if self._is_stochastic and trainer.batch_size != (batch := self._batch_rows(examples.rows)):
+        batch = self._batch_rows(examples.rows) if self._is_stochastic else examples.rows
+        if trainer.batch_size != batch:
             trainer.batch_size = batch
         try:
             trainer.fit(
                 examples.X, examples.targets, epochs, sample_weight=examples.weights,
                 validation=held and held[:3], time_limit=self.time_limit, callbacks=monitor,
-                order=_shuffled(examples.rows, random) if self.shuffle else None,
+                order=_shuffled(examples.rows, random) if self.shuffle and batch < examples.rows else None,
             )  # fmt: skip
         except KeyboardInterrupt:
             monitor.catch_up(trainer)
@@ -243,6 +262,8 @@ class BaseMLP(MLPModel, ABC):
             # The next call has other rows, so it starts an epoch of its own; and the curves are kept here.
             trainer.state.progress[["batch", "loss", "penalty"]] = 0, 0, 0
             reason, trainer.history = trainer.history.stopped_by, History()
+        if self._is_stochastic and batch == examples.rows:
+            self._skip_shuffles(batch, self.n_iter_)
         if monitor.best is not None:
             trainer.network.storage[...] = monitor.best
         if not self.n_iter_ and reason == "converged":

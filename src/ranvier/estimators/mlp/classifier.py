@@ -39,6 +39,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         activation: Also any of Ranvier's names, an `Activation`, or your own formula of `z`.
         loss: "log_loss"; or another name, a `Loss` or your own formula, of a probability and its 0 or 1 target.
         class_weight: "balanced", or a dict from label to weight. It multiplies the sample weights.
+        solver: Also any of Ranvier's optimizers, such as `rv.RMSprop(0.01)`, with its own settings.
         dropout: The share of each hidden layer's outputs that are set to zero in training.
         scoring: What early stopping maximises: None for `score`, "loss" for the negated validation loss,
             or a scikit-learn scorer or its name.
@@ -136,14 +137,16 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         if getattr(self, "classes_", None) is None:
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
-            self._set_classes(unique_labels(classes), y)
+            self.classes_: Array = unique_labels(classes)
         elif not self._are_known(classes) and not np.array_equal(self.classes_, unique_labels(classes)):
             raise ValueError(
                 f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {self.classes_!r}"
             )
+        if is_fresh:
+            self._set_classes(self.classes_, y)
 
     def _set_classes(self, classes: Array, y: Any) -> None:
-        self.classes_: Array = classes
+        self.classes_ = classes
         self._has_sparse_labels = scipy.sparse.issparse(y)
         self.n_outputs_ = len(classes) if y.ndim == 2 or len(classes) > 2 else 1
         self.out_activation_ = "softmax" if y.ndim == 1 and len(classes) > 2 else "logistic"

@@ -1,23 +1,25 @@
 """A fitted estimator: its attributes, what it computes from rows, and its state."""
 
+import math
 from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
-from sklearn import neural_network
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, is_classifier
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp.options import MLPOptions
-from ranvier.estimators.mlp.weights import Link, assemble
+from ranvier.estimators.mlp.weights import Link, Mirror
 from ranvier.network import Network
 from ranvier.training.trainer import Trainer
 
 SPARSE_FORMATS = ("csr", "csc")
+#: The most cells that are made dense without a look at whether their columns are sparse.
+_SMALL_FRAME = 1 << 16
 #: Attributes that only save time, and are no part of the state.
-_CACHES = ("_link", "_spare", "_online")
+_CACHES = ("_link", "_mirror", "_online")
 
 
 class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  # type: ignore[misc]
@@ -44,7 +46,7 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
     _stale_epochs = 0
 
     _link: Link | None = None
-    _spare: Network | None = None
+    _mirror: Mirror | None = None
 
     @property
     def network_(self) -> Network:
@@ -52,10 +54,12 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
         link = self._link
         if link is not None and link.holds(self):
             return link.network
-        check_is_fitted(self, "coefs_")
-        # Arrays that were assigned stay the user's, who may edit them again or put the old ones back.
-        self._spare = assemble(self, spare=self._spare)
-        return self._spare
+        if not hasattr(self, "coefs_"):
+            check_is_fitted(self, "coefs_")
+        mirror = self._mirror
+        if mirror is None or not mirror.follow(self):
+            mirror = self._mirror = Mirror(self)
+        return mirror.network
 
     def transform(self, X: Any) -> Array:
         """The outputs of the last hidden layer, with shape (rows, units)."""
@@ -72,19 +76,8 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
         """
         return self._compute(Network.jacobian, X)
 
-    @classmethod
-    def from_sklearn(cls, fitted: Any) -> Self:
-        """A copy of a fitted scikit-learn MLP, which predicts the same. Its optimizer starts afresh."""
-        kind = neural_network.MLPClassifier if is_classifier(cls()) else neural_network.MLPRegressor
-        if not isinstance(fitted, kind):
-            raise TypeError(f"Pass a fitted sklearn.neural_network.{kind.__name__}, not {type(fitted)}.")
-        check_is_fitted(fitted)
-        model = cls()
-        model.__dict__.update(
-            deepcopy({name: value for name, value in vars(fitted).items() if name[0] != "_"})
-        )
-        model._link = Link(model, assemble(model))
-        return model
+    def __copy__(self) -> Self:
+        return deepcopy(self)  # two estimators cannot share a trainer
 
     def __getstate__(self) -> dict[str, Any]:
         """The parameters and fitted attributes as plain data, and under "_trainer" a `Trainer`.
@@ -92,7 +85,7 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
         `coefs_` and `intercepts_` are left out when they are the arrays of that trainer's network.
         """
         state = {name: value for name, value in vars(self).items() if name not in _CACHES}
-        if self._trainer and self._link and hasattr(self, "coefs_") and self._link.holds(self):
+        if self._link is not None and hasattr(self, "coefs_") and self._link.holds(self):
             del state["coefs_"], state["intercepts_"]
         return state
 
@@ -118,8 +111,8 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
         unusual input, and to refuse bad input in the words that its users know.
         """
         network = self.network_
-        rows = np.asarray(X) if type(X) is list else X
-        if not is_plain(rows) or "feature_names_in_" in self.__dict__:
+        rows = self._as_plain(X)
+        if rows is None:
             rows = validate_data(self, X, accept_sparse=SPARSE_FORMATS, reset=False, ensure_all_finite=False)
         try:
             outputs: Array = function(network, rows, n_threads=self.n_threads)
@@ -132,6 +125,14 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
         validate_data(self, X, accept_sparse=SPARSE_FORMATS, reset=False)
         raise refusal
 
-
-def is_plain(X: Any) -> bool:
-    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub"
+    def _as_plain(self, X: Any) -> Any:
+        """`X` as a matrix of numbers, if that takes no closer look at it; or else None."""
+        names = self.__dict__.get("feature_names_in_")
+        if names is not None:
+            is_small_frame = (
+                hasattr(X, "to_numpy") and hasattr(X, "columns") and math.prod(X.shape) <= _SMALL_FRAME
+            )
+            X = X.to_numpy() if is_small_frame and list(X.columns) == names.tolist() else None
+        elif type(X) is list:
+            X = np.asarray(X)
+        return X if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub" else None

@@ -9,6 +9,7 @@ from sklearn.metrics import get_scorer
 from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp.validation import Examples
 from ranvier.formulas.losses import SquaredError
+from ranvier.training.lbfgs import LBFGS
 from ranvier.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 
 #: The adaptive mode divides the rate by the first number, until it is down to the second.
 _SLOWDOWN, _SLOWEST = 5, 1e-6
+#: What a warm start carries on, and a new fit forgets.
+RECORDS = (
+    "t_", "loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_", "validation_loss_curve_",
+    "_stale_epochs",
+)  # fmt: skip
 
 
 class Monitor:
@@ -53,10 +59,10 @@ class Monitor:
                 mlp.validation_loss_curve_.append(history.validation_loss[epoch] / divisor)
             if self._stops_early:
                 self._follow_score(trainer, history.validation_loss[epoch] / divisor)
-            elif mlp._is_stochastic:
-                follow_loss(mlp)
             else:
-                continue
+                follow_loss(mlp)
+                if isinstance(trainer.optimizer, LBFGS):  # it has its own test, on the gradient
+                    mlp._stale_epochs = 0
             self.has_stopped |= adapt(mlp, trainer)
 
     def _follow_score(self, trainer: Trainer, loss: float) -> None:
@@ -81,26 +87,18 @@ class Monitor:
 
 
 def open_curves(mlp: "BaseMLP", is_validated: bool) -> None:
-    """Give the estimator the records that this fit adds to, and keep what a warm start has in them."""
-    known = mlp.__dict__
-    mlp.n_iter_ = 0
-    mlp.loss_ = math.nan
-    empty: dict[str, Any] = {"t_": 0, "loss_curve_": []}
+    """Give the estimator the records that this fit adds to, and keep what earlier fits have put in them."""
+    mlp.n_iter_, mlp.loss_ = 0, math.nan
+    empty: dict[str, Any] = {"t_": 0, "loss_curve_": [], "_stale_epochs": 0}
     if is_validated:
         empty["validation_loss_curve_"] = []
     if is_validated and mlp.early_stopping:
         empty |= {"validation_scores_": [], "best_validation_score_": -math.inf}
-    elif mlp._is_stochastic:
+    else:
         empty["best_loss_"] = math.inf
-    for name in (
-        "best_loss_",
-        "validation_scores_",
-        "best_validation_score_",
-        "validation_loss_curve_",
-        *empty,
-    ):
-        if known.get(name) is None:
-            known[name] = empty.get(name)
+    for name in RECORDS:
+        if mlp.__dict__.get(name) is None:
+            setattr(mlp, name, empty.get(name))
 
 
 def loss_divisor(trainer: Trainer) -> int:
@@ -118,9 +116,13 @@ def record(mlp: "BaseMLP", loss: float, rows: int) -> None:
 
 
 def follow_loss(mlp: "BaseMLP") -> None:
-    assert mlp.best_loss_ is not None
-    mlp._stale_epochs = mlp._stale_epochs + 1 if mlp.loss_ > mlp.best_loss_ - mlp.tol else 0
-    mlp.best_loss_ = min(mlp.best_loss_, mlp.loss_)
+    """Count the epochs without progress. Whole-set solvers go for tiny losses, so their `tol` is relative."""
+    loss, best = mlp.loss_, mlp.best_loss_
+    assert best is not None
+    needed = mlp.tol if mlp._is_stochastic else mlp.tol * loss
+    mlp._stale_epochs = mlp._stale_epochs + 1 if loss > best - needed else 0
+    if loss < best:
+        mlp.best_loss_ = loss
 
 
 def adapt(mlp: "BaseMLP", trainer: Trainer) -> bool:

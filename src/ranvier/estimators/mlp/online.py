@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranvier.engine.buffers import Array
-from ranvier.estimators.mlp.model import is_plain
 from ranvier.estimators.mlp.monitor import adapt, follow_loss, loss_divisor, record
 from ranvier.training.stepper import Stepper
 from ranvier.training.trainer import Trainer
@@ -35,11 +34,11 @@ class Online:
 
         The step tests shapes and values itself, and changes nothing if it fails. The long way then says why.
         """
-        if self._encode is None or not self.is_current(mlp) or "feature_names_in_" in mlp.__dict__:
+        if self._encode is None or not self.is_current(mlp):
             return False
         try:
-            X, y = np.asarray(X) if type(X) is list else X, np.asarray(y) if type(y) is list else y
-            if not is_plain(X) or type(y) is not np.ndarray or y.shape[:1] != X.shape[:1]:
+            X, y = mlp._as_plain(X), np.asarray(y)
+            if X is None or y.shape[:1] != X.shape[:1]:
                 return False
             if sample_weight is not None:
                 sample_weight = np.asarray(sample_weight)
@@ -56,9 +55,8 @@ class Online:
     def step(self, mlp: "BaseMLP", X: Array, targets: Array, weights: Array | None) -> None:
         stepper, rows = self._stepper, len(X)
         loss = stepper.step(X, targets) if weights is None else stepper.step(X, targets, weights, None)
-        if rows > 1 and mlp.shuffle and not isinstance(mlp.random_state, int | np.integer):
-            # The order within one batch changes nothing, but others may draw from this generator too.
-            mlp._generator().permutation(rows)
+        if rows > 1:
+            mlp._skip_shuffles(rows, 1)
         mlp.n_iter_ = 0
         record(mlp, loss / self._divisor + stepper.penalty, rows)
         follow_loss(mlp)

@@ -32,7 +32,7 @@ class Shape(BaseEstimator):  # type: ignore[misc]
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class MLPOptions(Shape):
-    solver: str = "adam"
+    solver: Any = "adam"
     alpha: float = 0.0001
     batch_size: int | str = "auto"
     learning_rate: str = "constant"
@@ -61,7 +61,7 @@ class MLPOptions(Shape):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "hidden_layer_sizes": ["array-like", _COUNT],
         "activation": [StrOptions(set(activations.NAMED)), callable],
-        "solver": [StrOptions({"adam", "sgd", "lbfgs"})],
+        "solver": [StrOptions({"adam", "sgd", "lbfgs"}), Optimizer, Solver],
         "batch_size": [StrOptions({"auto"}), _COUNT],
         "learning_rate": [StrOptions({"constant", "invscaling", "adaptive"})],
         "momentum": [Interval(Real, 0, 1, closed="both")],
@@ -80,7 +80,7 @@ class MLPOptions(Shape):
 
     @property
     def _is_stochastic(self) -> bool:
-        return self.solver in ("adam", "sgd")
+        return self.solver in ("adam", "sgd") or isinstance(self.solver, Optimizer)
 
     def _hidden_widths(self) -> list[int]:
         sizes = self.hidden_layer_sizes
@@ -89,7 +89,7 @@ class MLPOptions(Shape):
             raise TypeError(f"hidden_layer_sizes must be whole numbers, got {widths}.")
         if min(widths, default=1) <= 0:
             raise ValueError(f"hidden_layer_sizes must be > 0, got {widths}.")
-        return widths
+        return list(map(int, widths))
 
     def _batch_rows(self, rows: int) -> int:
         if isinstance(self.batch_size, str):
@@ -102,6 +102,8 @@ class MLPOptions(Shape):
         return min(self.batch_size, rows)
 
     def _make_optimizer(self) -> Optimizer | Solver:
+        if isinstance(self.solver, Optimizer | Solver):
+            return self.solver
         rate = float(self.learning_rate_init)
         if self.solver == "adam":
             return Adam(rate, float(self.beta_1), float(self.beta_2), float(self.epsilon), raw_epsilon=True)

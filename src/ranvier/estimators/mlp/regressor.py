@@ -36,6 +36,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
         loss: Also any of Ranvier's names, a `Loss`, or your own formula of `(output, target)`.
         activation: Also any of Ranvier's names, an `Activation`, or your own formula of `z`.
         quantile: For `loss="quantile"`: one level, or a list of levels, each of which gets a column of `predict`.
+        solver: Also any of Ranvier's optimizers, such as `rv.RMSprop(0.01)`, with its own settings.
         dropout: The share of each hidden layer's outputs that are set to zero in training.
         scoring: What early stopping maximises: None for `score`, "loss" for the negated validation loss,
             or a scikit-learn scorer or its name.

@@ -32,12 +32,18 @@ def split(
     examples: Examples, fraction: float, strata: Array | None, random: np.random.RandomState
 ) -> tuple[Examples, Examples]:
     """The training and validation rows that scikit-learn would choose with this generator."""
-    kept, held = train_test_split(
-        np.arange(examples.rows), test_size=fraction, stratify=strata, random_state=random
-    )
+    try:
+        kept, held = train_test_split(
+            np.arange(examples.rows), test_size=fraction, stratify=strata, random_state=random
+        )
+    except ValueError as error:
+        raise ValueError(
+            f"{error}\nEarly stopping cannot hold out a share of {fraction} of {examples.rows} rows. "
+            "Change validation_fraction, pass X_val and y_val, or set early_stopping=False."
+        ) from None
     if len(held) < 2:
         raise ValueError(
             "The validation set is too small. Increase 'validation_fraction' or the size of your dataset. "
-            f"Early stopping would hold out {len(held)} of {examples.rows} rows, and needs at least 2."
+            f"Early stopping cannot hold out fewer than 2 of {examples.rows} rows."
         )
     return examples._replace(named=None, y=None).take(kept), examples.take(held)

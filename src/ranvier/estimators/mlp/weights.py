@@ -1,11 +1,11 @@
 """`coefs_` and `intercepts_`: the arrays that users see and edit, and the network behind them."""
 
-from collections.abc import Sequence
-from itertools import chain, pairwise
+from itertools import pairwise
 from operator import is_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import as_numbers
@@ -34,44 +34,64 @@ def _description(mlp: "MLPModel") -> tuple[Any, ...]:
     return mlp.activation, mlp.out_activation_, mlp.dropout, *mlp.coefs_, *mlp.intercepts_
 
 
-def draw(
-    mlp: "MLPModel", widths: Sequence[int], random: np.random.RandomState
-) -> tuple[list[Array], list[Array]]:
+class Mirror:
+    """A network that follows arrays which the user assigned.
+
+    They stay the user's, who may edit them again or put the old ones back. So they are copied for each call.
+    """
+
+    def __init__(self, mlp: "MLPModel") -> None:
+        self.network = assemble(mlp)
+        self._arrays, self._kind = [*self.network.weights, *self.network.biases], _read(mlp)[1]
+
+    def follow(self, mlp: "MLPModel") -> bool:
+        """Copy the estimator's weights in, and tell whether they still fit this network."""
+        arrays, kind = _read(mlp)
+        if kind != self._kind:
+            return False
+        for own, given in zip(self._arrays, arrays, strict=True):
+            own[...] = given
+        return True
+
+
+def draw(mlp: "MLPModel", widths: list[int], dtype: DTypeLike, random: np.random.RandomState) -> Network:
     """Glorot's uniform start, for the biases too, taken from the generator in the order that scikit-learn does."""
-    spread = 2 if mlp.activation in ("logistic", "sigmoid") else 6
-    coefs, intercepts = [], []
-    for fan_in, fan_out in pairwise(widths):
-        bound = np.sqrt(spread / (fan_in + fan_out))
-        values = random.uniform(-bound, bound, (fan_in + 1, fan_out))
-        coefs.append(values[:-1])
-        intercepts.append(values[-1])
-    return coefs, intercepts
+    network, spread = _blank(mlp, widths, dtype), 2 if mlp.activation in ("logistic", "sigmoid") else 6
+    for array, biases in zip(network.weights, network.biases, strict=True):
+        bound = np.sqrt(spread / sum(array.shape))
+        for part in (array, biases):
+            part[...] = random.uniform(-bound, bound, part.shape)
+    return network
 
 
-def assemble(mlp: "MLPModel", dtype: np.dtype[Any] | None = None, spare: Network | None = None) -> Network:
-    """A network with a copy of the estimator's weights: `spare` if it is of the right kind, or else a new one."""
-    coefs = [as_numbers(values, "coefs_") for values in mlp.coefs_]
-    intercepts = [as_numbers(values, "intercepts_").ravel() for values in mlp.intercepts_]
-    shapes, widths = [values.shape for values in coefs], [len(values) for values in intercepts]
+def assemble(mlp: "MLPModel", dtype: DTypeLike | None = None) -> Network:
+    """A network with a copy of the estimator's weights. By default it is float32 only if they all are."""
+    arrays = _read(mlp)[0]
+    shapes = [array.shape for array in arrays[: len(mlp.coefs_)]]
+    widths = [array.size for array in arrays[len(mlp.coefs_) :]]
     if not shapes or not shapes[0] or shapes != list(pairwise([shapes[0][0], *widths])):
         raise ValueError(
             f"coefs_ have the shapes {shapes} and intercepts_ the lengths {widths}, which make no network. "
             "Each layer needs weights of shape (units before, units), and one intercept for each unit."
         )
-    parameters = np.concatenate(list(chain(*zip(coefs, intercepts, strict=True))), axis=None)
     if dtype is None:
-        dtype = np.dtype(np.float32 if parameters.dtype == np.float32 else np.float64)
-    layers = [Dense(width, mlp.activation, dropout=float(mlp.dropout)) for width in widths[:-1]]
-    layers.append(Dense(widths[-1], mlp.out_activation_))
-    if spare is not None and (spare.n_inputs, spare.dtype, _kinds(spare.layers)) == (
-        shapes[0][0],
-        dtype,
-        _kinds(layers),
-    ):
-        spare.set_flat_parameters(parameters)
-        return spare
-    return Network(shapes[0][0], layers, dtype=dtype, parameters=parameters)
+        dtype = np.float32 if all(array.dtype == np.float32 for array in arrays) else np.float64
+    network = _blank(mlp, [shapes[0][0], *widths], dtype)
+    for own, given in zip([*network.weights, *network.biases], arrays, strict=True):
+        own[...] = given
+    return network
 
 
-def _kinds(layers: Sequence[Any]) -> list[tuple[Any, ...]]:
-    return [(layer.units, layer.activation, layer.dropout) for layer in layers]
+def _blank(mlp: "MLPModel", widths: list[int], dtype: DTypeLike) -> Network:
+    layers = [Dense(width, mlp.activation, dropout=float(mlp.dropout)) for width in widths[1:-1]]
+    zeros = np.broadcast_to(0.0, sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(widths)))
+    return Network(
+        widths[0], [*layers, Dense(widths[-1], mlp.out_activation_)], dtype=dtype, parameters=zeros
+    )
+
+
+def _read(mlp: "MLPModel") -> tuple[list[Array], list[Any]]:
+    """The estimator's weights and then its biases, and all else that a network for them depends on."""
+    arrays = [as_numbers(values, "coefs_") for values in mlp.coefs_]
+    arrays += [as_numbers(values, "intercepts_").ravel() for values in mlp.intercepts_]
+    return arrays, [mlp.activation, mlp.out_activation_, *((array.shape, array.dtype) for array in arrays)]

@@ -1,0 +1,94 @@
+"""Whole jobs with one import changed. Name parts to run only those: fits, search, sparse."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from functools import partial
+from time import perf_counter
+
+from sklearn import datasets, neural_network
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+
+import ranvier as rv
+from benchmarks.timing import describe_machine, print_table, side_by_side
+from benchmarks.workloads import Workload
+
+LIBRARIES = {"scikit-learn": neural_network, "Ranvier": rv}
+ARCHITECTURES = [(width,) * depth for depth in (1, 2, 3) for width in (16, 32, 64, 128)]
+TEXT = Workload((50_000, 100, 10), 200, 20_000, dtype="float64", sparse_values=50)
+
+
+def compare_fits(name, kind, X, y, rounds=3, **options):
+    models = {key: getattr(library, kind)(random_state=0, **options) for key, library in LIBRARIES.items()}
+    # They do not take turns call by call: after scikit-learn's turn, its BLAS threads spin on every core for a while.
+    theirs, ours = (
+        side_by_side({key: partial(model.fit, X, y)}, rounds)[key] for key, model in models.items()
+    )
+    epochs = " / ".join(str(model.n_iter_) for model in models.values())
+    losses = " / ".join(f"{model.loss_:.4g}" for model in models.values())
+    return [name, 1e3 * theirs, 1e3 * ours, theirs / ours, epochs, losses]
+
+
+def print_fits(rows):
+    print_table(["Job", *LIBRARIES, "Ratio", "Iterations", "Final loss"], rows)
+
+
+def fits():
+    print("Milliseconds for a whole fit in float64, with default settings but for those named.\n")
+    iris, digits = datasets.load_iris(return_X_y=True), datasets.load_digits(return_X_y=True)
+    diabetes = datasets.load_diabetes(return_X_y=True)
+    print_fits(
+        [
+            compare_fits("iris", "MLPClassifier", *iris),
+            compare_fits("digits", "MLPClassifier", *digits),
+            compare_fits("diabetes", "MLPRegressor", *diabetes),
+            compare_fits("digits, early stopping", "MLPClassifier", *digits, early_stopping=True),
+            compare_fits("digits, sgd", "MLPClassifier", *digits, solver="sgd"),
+            compare_fits("digits, lbfgs", "MLPClassifier", *digits, solver="lbfgs"),
+        ]
+    )
+
+
+def sparse():
+    print("Milliseconds for a one-epoch fit on 20,000 sparse rows of 50,000 columns, with 50 values a row.\n")
+    print_fits([compare_fits("text", "MLPClassifier", *TEXT.data(), rounds=1, max_iter=1)])
+
+
+def search_once(library, n_jobs):
+    """Print the seconds that the search takes, the start of its workers included, and its best score."""
+    X, y = datasets.load_digits(return_X_y=True)
+    model = LIBRARIES[library].MLPClassifier(random_state=0)
+    start = perf_counter()
+    found = GridSearchCV(model, {"hidden_layer_sizes": ARCHITECTURES}, cv=3, n_jobs=n_jobs).fit(X, y)
+    print(perf_counter() - start, found.best_score_)
+
+
+def search_afresh(library, n_jobs):
+    code = f"from benchmarks.scikit_learn import search_once; search_once({library!r}, {n_jobs})"
+    with tempfile.TemporaryDirectory() as empty:
+        environment = os.environ | {"RANVIER_CACHE": empty, "PYTHONWARNINGS": "ignore"}
+        printed = subprocess.check_output([sys.executable, "-c", code], env=environment)
+    return [float(word) for word in printed.split()]
+
+
+def search():
+    print(
+        "Seconds for a 3-fold search over 12 architectures on digits: a new process, an empty code cache.\n"
+    )
+    rows = []
+    for n_jobs in (1, 2, 4):
+        (theirs, their_score), (ours, our_score) = (search_afresh(library, n_jobs) for library in LIBRARIES)
+        rows.append([n_jobs, theirs, ours, theirs / ours, f"{their_score:.4f} / {our_score:.4f}"])
+    print_table(["n_jobs", *LIBRARIES, "Ratio", "Best score"], rows)
+
+
+PARTS = {part.__name__: part for part in (fits, search, sparse)}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    print(describe_machine(), end=".\n\n")
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name]()
