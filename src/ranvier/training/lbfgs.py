@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
@@ -45,7 +44,9 @@ class LBFGS(Solver):
         check_count("max_evaluations", self.max_evaluations)
 
     def minimize(self, trainer: "Trainer", data: Data, run: Run) -> None:
-        import scipy.optimize  # slow, and only this solver needs it
+        import scipy.optimize  # slow, and only solvers need it
+
+        from ranvier.training.blas import one_thread
 
         if any(layer.dropout for layer in trainer.network.layers):
             raise ValueError("L-BFGS needs the same loss at every pass, so it cannot train with dropout.")
@@ -57,7 +58,7 @@ class LBFGS(Solver):
             "maxfun": self.max_evaluations, "maxiter": math.inf,
         }  # fmt: skip
         try:
-            with _libraries().limit(limits=1, user_api="blas"):  # so that threads change no sum
+            with one_thread():
                 result = scipy.optimize.minimize(
                     search.evaluate, search.accepted, method="L-BFGS-B", jac=True,
                     callback=search.accept, options=options,
@@ -65,13 +66,6 @@ class LBFGS(Solver):
         finally:
             trainer.network.set_flat_parameters(search.accepted)
         run.stop({0: "converged", 1: "max_evaluations"}.get(result.status, "line_search"))
-
-
-@cache
-def _libraries() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 class _Search:

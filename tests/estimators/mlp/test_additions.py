@@ -89,6 +89,34 @@ def test_a_classifiers_own_loss_sees_probabilities(kind):
     assert_allclose(flat(make(kind, loss=log_loss).fit(X, y)), flat(make(kind).fit(X, y)), atol=1e-9)
 
 
+@pytest.mark.parametrize("rows", [100, 230])
+def test_an_optimizer_of_ranviers_can_be_the_solver(rows):
+    X, y = problem("binary", rows)
+    named = make("binary", solver="sgd", learning_rate_init=0.1, momentum=0.5)
+    given = make("binary", solver=rv.SGD(0.1, 0.5, nesterov=True))
+    assert_array_equal(*(flat(mlp.fit(X, y).partial_fit(X, y)) for mlp in (named, given)))
+    assert make("binary", solver=rv.Rprop(), max_iter=30).fit(X, y).partial_fit(X, y).score(X, y) > 0.9
+
+
+def test_levenberg_marquardt_fits_far_more_precisely_than_lbfgs():
+    X = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    Y, errors = np.c_[np.sin(2 * X[:, 0]), X.prod(axis=1)], {}
+    for solver in ("lm", "lbfgs"):
+        mlp = make("multioutput", solver=solver, activation="tanh", alpha=0, max_iter=100)
+        errors[solver] = abs(mlp.fit(X[:200], Y[:200]).predict(X[200:]) - Y[200:]).mean()
+    assert errors["lm"] < min(1e-3, errors["lbfgs"] / 10)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_levenberg_marquardt_stops_when_it_no_longer_gains(early_stopping):
+    X, y = problem("regression")
+    mlp = make("regression", solver="lm", hidden_layer_sizes=3, activation="tanh", max_iter=500, tol=1e-3)
+    assert mlp.set_params(early_stopping=early_stopping).fit(X, y).score(X, y) > 0.9
+    assert 10 < mlp.n_iter_ < 100
+    assert (mlp.validation_scores_ is not None) == early_stopping
+
+
 def test_several_quantiles_find_the_true_ones():
     random, levels = np.random.default_rng(0), [0.1, 0.5, 0.9]
     X = random.uniform(0, 1, (4000, 1))

@@ -13,6 +13,7 @@ from sklearn.utils._param_validation import Interval, Options, StrOptions
 from ranvier.formulas import activations
 from ranvier.formulas.optimizers import SGD, Adam, Optimizer
 from ranvier.training.lbfgs import LBFGS
+from ranvier.training.levenberg_marquardt import LevenbergMarquardt
 from ranvier.training.objective import Solver
 
 _COUNT = Interval(Integral, 1, None, closed="left")
@@ -109,4 +110,6 @@ class MLPOptions(Shape):
             return Adam(rate, float(self.beta_1), float(self.beta_2), float(self.epsilon), raw_epsilon=True)
         if self.solver == "sgd":
             return SGD(rate, float(self.momentum), bool(self.nesterovs_momentum))
+        if self.solver == "lm":
+            return LevenbergMarquardt()
         return LBFGS(float(self.tol), max_evaluations=int(self.max_fun))

@@ -15,7 +15,9 @@ from ranvier.engine.data import as_numbers
 from ranvier.estimators.mlp.base import BaseMLP, Encoder
 from ranvier.estimators.mlp.validation import Examples
 from ranvier.formulas import activations, losses
+from ranvier.formulas.optimizers import Optimizer
 from ranvier.network import Network
+from ranvier.training.objective import Solver
 
 _LINKS: dict[type | None, str] = {
     None: "identity",
@@ -36,7 +38,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
         loss: Also any of Ranvier's names, a `Loss`, or your own formula of `(output, target)`.
         activation: Also any of Ranvier's names, an `Activation`, or your own formula of `z`.
         quantile: For `loss="quantile"`: one level, or a list of levels, each of which gets a column of `predict`.
-        solver: Also any of Ranvier's optimizers, such as `rv.RMSprop(0.01)`, with its own settings.
+        solver: Also "lm", Levenberg-Marquardt, for precise fits of small networks; or any of Ranvier's optimizers
+            with its own settings, such as `rv.LevenbergMarquardt(bayesian=True)`.
         dropout: The share of each hidden layer's outputs that are set to zero in training.
         scoring: What early stopping maximises: None for `score`, "loss" for the negated validation loss,
             or a scikit-learn scorer or its name.
@@ -56,6 +59,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = BaseMLP._parameter_constraints | {
         "loss": [StrOptions(set(losses.NAMED)), losses.Loss, callable],
+        "solver": [StrOptions({"adam", "sgd", "lbfgs", "lm"}), Optimizer, Solver],
         "quantile": [Interval(Real, 0, 1, closed="neither"), "array-like"],
     }
 
