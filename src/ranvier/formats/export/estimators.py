@@ -9,8 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp import MLPClassifier
+from ranvier.estimators.tabular.base import TabularModel
 from ranvier.formats import pipelines
-from ranvier.formats.export.networks import through
+from ranvier.formats.export.networks import encoded, through
 from ranvier.formats.export.plan import DOUBLE, Field, Input, Largest, Plan, Real, Step, formula, take
 from ranvier.formulas import ops
 
@@ -19,38 +20,76 @@ def plan_of_estimator(model: Any, dtype: Real | None) -> Plan:
     scalers, estimator = pipelines.split(model)
     for part in (*scalers, estimator):
         check_is_fitted(part)
-    first = [*scalers, estimator][0]
-    names = getattr(first, "feature_names_in_", [f"x{index}" for index in range(first.n_features_in_)])
-    network = estimator.network_
-    dtype = dtype or network.dtype
-    row = Input(len(names), DOUBLE if scalers else dtype)
+    first, is_tabular = [*scalers, estimator][0], isinstance(estimator, TabularModel)
+    dtype = dtype or (estimator.networks_[0] if is_tabular else estimator.network_).dtype
+    is_surrogate = hasattr(estimator, "input_center_")
+    row = Input(first.n_features_in_, DOUBLE if scalers or is_tabular or is_surrogate else dtype)
     scaled: Step = row
     for scaler in scalers:
         scaled = formula(partial(pipelines.scaled, scaler), scaled)
-    outputs = through(network, scaled, dtype)
-    plan = Plan(
-        type(estimator).__name__, [Field(name) for name in names], row, outputs, is_flat=outputs.width == 1
-    )
-    if not isinstance(estimator, MLPClassifier):
-        return plan
-    if estimator._is_multilabel:
+    names = getattr(first, "feature_names_in_", (f"x{index}" for index in range(row.width)))
+    plan = Plan(type(estimator).__name__, [Field(name) for name in names], row, scaled)
+    if is_tabular:
+        return _tabular(plan, estimator, dtype)
+    return _surrogate(plan, estimator, dtype) if is_surrogate else _mlp(plan, estimator, dtype)
+
+
+# Each of these takes a plan whose prediction is the estimator's input, and completes it.
+
+
+def _mlp(plan: Plan, mlp: Any, dtype: Real) -> Plan:
+    outputs = through(mlp.network_, plan.prediction, dtype)
+    if not isinstance(mlp, MLPClassifier):
+        return replace(plan, prediction=outputs, is_flat=outputs.width == 1)
+    if mlp._is_multilabel:
         return replace(
             plan, prediction=formula(lambda p: p > 0.5, outputs), probabilities=outputs, labels=[0, 1]
         )
-    labels = _labels(estimator.classes_)
     if outputs.width > 1:
-        return replace(
-            plan, prediction=Largest(1, DOUBLE, outputs), probabilities=outputs, labels=labels, is_flat=True
-        )
+        return _classes(plan, mlp.classes_, outputs, Largest(1, DOUBLE, outputs))
     both = formula(lambda p: ops.where(ops.per_unit([0, 1]) > 0, p, 1 - p), take(outputs, [0, 0]))
-    chosen = formula(lambda p: p > (0.5 if len(labels) > 1 else 1), outputs)
-    return replace(plan, prediction=chosen, probabilities=both, labels=labels)
+    return _classes(
+        plan, mlp.classes_, both, formula(lambda p: p > (0.5 if len(mlp.classes_) > 1 else 1), outputs)
+    )
 
 
-def _labels(classes: Array) -> list[Any]:
-    """All booleans, all whole numbers or all floats; or else the text of each."""
+def _surrogate(plan: Plan, model: Any, dtype: Real) -> Plan:
+    inputs = formula(lambda x: (x - model.input_center_) / model.input_scale_, plan.prediction)
+    outputs = through(model.network_, inputs, dtype)
+    values = formula(lambda y: y * model.output_scale_ + model.output_center_, outputs, dtype=DOUBLE)
+    return replace(plan, prediction=values, is_flat=values.width == 1)
+
+
+def _tabular(plan: Plan, model: Any, dtype: Real) -> Plan:
+    encoding = model.encoding_
+    categories = [column.name for column in encoding.columns if column.kind == "category"]
+    if plan.prediction is plan.inputs:
+        fields = [Field(column.name, column.kind, column.levels) for column in encoding.columns]
+        plan = replace(plan, fields=fields, by_column=encoding.named or bool(categories))
+    elif categories:
+        raise ValueError(
+            f"The column {categories[0]!r} is scaled and then read as categories, which cannot be exported."
+        )
+    feed = encoded(encoding, plan.prediction)
+    members = [through(network, feed, dtype) for network in model.networks_]
+    values = formula(lambda *outputs: model.head_(outputs), *members, dtype=DOUBLE)
+    plan = replace(
+        plan, prediction=values, is_flat=not getattr(model, "target_shape_", ()), takes_missing=True
+    )
+    if not hasattr(model, "classes_"):
+        return plan
+    return _classes(
+        plan,
+        model.classes_,
+        values,
+        Largest(1, DOUBLE, formula(lambda p: p * model.decision_weights_, values)),
+    )
+
+
+def _classes(plan: Plan, classes: Array, probabilities: Step, chosen: Step) -> Plan:
+    """The labels are all booleans, all whole numbers or all floats; or else the text of each."""
     labels = [label.item() if isinstance(label, np.number | np.bool_) else label for label in classes]
     kinds = set(map(type, labels))
-    if kinds in ({bool}, {float}) or (kinds == {int} and -(2**63) < min(labels) <= max(labels) < 2**63):
-        return labels
-    return [label.decode() if isinstance(label, bytes) else str(label) for label in labels]
+    if not (kinds in ({bool}, {float}) or (kinds == {int} and -(2**63) < min(labels) <= max(labels) < 2**63)):
+        labels = [label.decode() if isinstance(label, bytes) else str(label) for label in labels]
+    return replace(plan, prediction=chosen, probabilities=probabilities, labels=labels, is_flat=True)

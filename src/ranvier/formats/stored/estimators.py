@@ -2,9 +2,12 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import numpy as np
+
+from ranvier.formats.stored import hints
 from ranvier.formulas import activations, losses
 
 _TRACERS: dict[str, Callable[[Any], object]] = {"activation": activations.get, "loss": losses.get}
@@ -18,7 +21,7 @@ def take_apart(estimator: Any) -> dict[str, Any]:
     parameters = {}
     for name, value in given.items():
         if not _has_function(value):
-            parameters[name] = value
+            parameters[name] = _plain(value)
         elif name in _TRACERS:
             parameters[name] = _TRACERS[name](value)
         else:
@@ -41,7 +44,30 @@ def rebuild(kind: Any, parameters: dict[str, Any], fitted: dict[str, Any]) -> An
         raise ValueError(f"A {kind.__name__} has a part that no model file holds.")
     estimator = kind(**parameters)
     estimator.__setstate__(estimator.__getstate__() | fitted)
+    if "encoding_" in fitted:
+        _check_tabular(estimator, fitted)
     return estimator
+
+
+def _check_tabular(model: Any, fitted: dict[str, Any]) -> None:
+    hints.check_fields(type(model), {name: fitted[name] for name in ("encoding_", "networks_", "head_")})
+    encoding, outputs = model.encoding_, len(model.head_.scale)
+    shapes = {(net.n_inputs, net.layers[0].sizes, net.n_outputs) for net in model.networks_}
+    if shapes != {(len(encoding.inputs), tuple(encoding.sizes), outputs)}:
+        raise ValueError("The networks do not fit the columns or the outputs.")
+    if not all(0 <= column < len(encoding.columns) for column in encoding.inputs_of):
+        raise ValueError("The encoding reads a column that it does not have.")
+    if any(
+        np.shape(fitted[name]) != (outputs,) for name in {"classes_", "decision_weights_"} & fitted.keys()
+    ):
+        raise ValueError("The classes do not fit the outputs.")
+
+
+def _plain(value: Any) -> Any:
+    """A parameter may be any mapping or collection, such as a range or a frame's columns."""
+    if isinstance(value, str | bytes | tuple | np.ndarray) or not isinstance(value, Collection):
+        return value
+    return dict(value) if isinstance(value, Mapping) else list(value)
 
 
 def _is_data(kind: type, name: str) -> bool:

@@ -28,8 +28,12 @@ from ranvier.training.trainer import Trainer
 # Stored names are for ever: a class that moves changes its module here, and one that is renamed keeps an alias.
 _NAMES_BY_MODULE = {
     "numpy.random": "Generator RandomState",
-    "ranvier": "Dense History LBFGS Lookup MLPClassifier MLPRegressor Network Trainer",
+    "ranvier": """Dense History LBFGS LevenbergMarquardt Lookup MLPClassifier MLPRegressor Network PreferenceModel
+        SurrogateRegressor TabularClassifier TabularRanker TabularRegressor Trainer""",
     "ranvier.encoding": "Binned Coded Column Cycle Encoding Missing Scaled",
+    "ranvier.estimators.tabular.ensemble": "LearningCurve",
+    "ranvier.estimators.tabular.head": "Head",
+    "ranvier.estimators.tabular.intervals": "Errors",
     "ranvier.formulas.graph": "Graph",
     "sklearn.pipeline": "Pipeline",
     "sklearn.preprocessing": "MaxAbsScaler MinMaxScaler RobustScaler StandardScaler",
