@@ -25,7 +25,7 @@ def started(workload, library):
 
 
 def predictors(workload, X):
-    """The same float32 model in each library. ONNX Runtime is entered once for each number of threads."""
+    """The same float32 model in each library; scikit-learn's apart. ONNX Runtime enters at each number of threads."""
     theirs = started(workload, neural_network)
     ours = rv.from_sklearn(theirs)
     network, is_classifier = ours.network_, hasattr(ours, "classes_")
@@ -39,7 +39,6 @@ def predictors(workload, X):
     for unused in [tensor for tensor in model.graph.initializer if tensor.name not in used]:
         model.graph.initializer.remove(unused)
     calls = {
-        "scikit-learn": lambda: theirs.predict(X),
         "Network": lambda: network.predict(X),
         "estimator": lambda: ours.predict(X),
     }
@@ -51,14 +50,16 @@ def predictors(workload, X):
         session, feed = onnxruntime.InferenceSession(model.SerializeToString(), options), {"X": X}
         calls[threads] = lambda session=session, feed=feed: session.run(None, feed)
         np.testing.assert_allclose(calls[threads]()[0], network.predict(X), atol=1e-4)
-    return calls
+    return calls, lambda: theirs.predict(X)
 
 
 def compare_prediction(names, rows, unit):
     table = []
     for name in names:
         X = np.random.default_rng(1).standard_normal((rows, WORKLOADS[name].widths[0]), np.float32)
-        times = side_by_side(predictors(WORKLOADS[name], X), rounds=5 if rows == 1 else 3)
+        calls, theirs = predictors(WORKLOADS[name], X)
+        times = side_by_side(calls, rounds=5)
+        times |= side_by_side({"scikit-learn": theirs})  # last, since its BLAS threads go on spinning
         onnx = min(times[threads] for threads in (1, cpu_allowance()))
         ours = [times["Network"], times["estimator"]]
         shown = [seconds / unit for seconds in (times["scikit-learn"], onnx, *ours)]

@@ -6,8 +6,9 @@ import sys
 import tempfile
 import warnings
 from functools import partial
-from time import perf_counter
+from time import perf_counter, sleep
 
+from joblib import Parallel, delayed
 from sklearn import datasets, neural_network
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
@@ -24,9 +25,10 @@ TEXT = Workload((50_000, 100, 10), 200, 20_000, dtype="float64", sparse_values=5
 def compare_fits(name, kind, X, y, rounds=3, **options):
     models = {key: getattr(library, kind)(random_state=0, **options) for key, library in LIBRARIES.items()}
     # They do not take turns call by call: after scikit-learn's turn, its BLAS threads spin on every core for a while.
-    theirs, ours = (
-        side_by_side({key: partial(model.fit, X, y)}, rounds)[key] for key, model in models.items()
+    ours, theirs = (
+        side_by_side({key: partial(models[key].fit, X, y)}, rounds)[key] for key in reversed(LIBRARIES)
     )
+    sleep(0.3)
     epochs = " / ".join(str(model.n_iter_) for model in models.values())
     losses = " / ".join(f"{model.loss_:.4g}" for model in models.values())
     return [name, 1e3 * theirs, 1e3 * ours, theirs / ours, epochs, losses]
@@ -58,12 +60,14 @@ def sparse():
 
 
 def search_once(library, n_jobs):
-    """Print the seconds that the search takes, the start of its workers included, and its best score."""
+    """Print the seconds that joblib's workers take to start, those of the search, and its best score."""
     X, y = datasets.load_digits(return_X_y=True)
     model = LIBRARIES[library].MLPClassifier(random_state=0)
     start = perf_counter()
+    Parallel(n_jobs)(delayed(exec)("import sklearn.model_selection") for _ in range(n_jobs))
+    ready = perf_counter()
     found = GridSearchCV(model, {"hidden_layer_sizes": ARCHITECTURES}, cv=3, n_jobs=n_jobs).fit(X, y)
-    print(perf_counter() - start, found.best_score_)
+    print(ready - start, perf_counter() - ready, found.best_score_)
 
 
 def search_afresh(library, n_jobs):
@@ -76,13 +80,20 @@ def search_afresh(library, n_jobs):
 
 def search():
     print(
-        "Seconds for a 3-fold search over 12 architectures on digits: a new process, an empty code cache.\n"
+        "Seconds for a 3-fold search over 12 architectures on digits, in a new process with an empty code cache."
+    )
+    print(
+        "Before it, joblib's workers start and import scikit-learn, which takes as long for either library.\n"
     )
     rows = []
     for n_jobs in (1, 2, 4):
-        (theirs, their_score), (ours, our_score) = (search_afresh(library, n_jobs) for library in LIBRARIES)
-        rows.append([n_jobs, theirs, ours, theirs / ours, f"{their_score:.4f} / {our_score:.4f}"])
-    print_table(["n_jobs", *LIBRARIES, "Ratio", "Best score"], rows)
+        starts, (theirs, ours), scores = zip(
+            *(search_afresh(each, n_jobs) for each in LIBRARIES), strict=True
+        )
+        whole = (starts[0] + theirs) / (starts[1] + ours)
+        best = " / ".join(f"{score:.4f}" for score in scores)
+        rows.append([n_jobs, theirs, ours, theirs / ours, starts[1], whole, best])
+    print_table(["n_jobs", *LIBRARIES, "Ratio", "Workers' start", "Ratio with the start", "Best score"], rows)
 
 
 PARTS = {part.__name__: part for part in (fits, search, sparse)}

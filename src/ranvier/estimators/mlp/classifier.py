@@ -78,6 +78,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """Each row's most likely label; or for multilabel data, a matrix of 0 and 1."""
+        if self.out_activation_ == "softmax":
+            return self.classes_[self._compute(Network.classify, X)]
         outputs = self._compute(Network.predict, X)
         if not self._is_multilabel:
             return self.classes_[self._choose(outputs)]

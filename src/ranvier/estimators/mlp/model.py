@@ -119,7 +119,7 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
         except ValueError as error:
             refusal = error
         else:
-            if rows.dtype is outputs.dtype:
+            if rows.dtype is outputs.dtype or outputs.dtype.kind == "i":
                 return outputs
             return outputs.astype(np.result_type(rows.dtype, outputs), copy=False)
         validate_data(self, X, accept_sparse=SPARSE_FORMATS, reset=False)

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import ranvier as rv
+from tests.support import plain_predict
+
+
+@given(
+    outputs=st.integers(1, 70),
+    rows=st.sampled_from([1, 2, 7, 130]),
+    last=st.sampled_from(["softmax", "identity", "relu", "sin"]),
+    dtype=st.sampled_from(["float32", "float64"]),
+)
+def test_classify_gives_the_first_position_of_the_largest_output(outputs, rows, last, dtype):
+    net = rv.Network(4, [rv.Dense(6, "tanh"), rv.Dense(outputs, last)], seed=outputs, dtype=dtype)
+    net.biases[-1][...] = -1  # so that the padding's zeros would win, and rectified outputs tie
+    X = np.random.default_rng(rows).normal(size=(rows, 4))
+    expected = plain_predict(net, X).argmax(axis=1)
+    assert_array_equal(net.classify(X), expected, strict=True)
+    assert_array_equal(net.classify(scipy.sparse.csr_array(X)), expected)
+
+
+def test_classify_refuses_nan_inputs_and_stays_in_range_when_outputs_overflow():
+    net = rv.Network(2, [rv.Dense(3)], parameters=[1e30] * 3 + [-1e30] * 3 + [0] * 3)
+    assert net.classify([1e30, 1e30])[0] in range(3)
+    with pytest.raises(ValueError, match="X contains NaN"):
+        net.classify(np.array([1, np.nan]))
