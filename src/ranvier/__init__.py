@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from ranvier.estimators.mlp import MLPClassifier as MLPClassifier
     from ranvier.estimators.mlp import MLPRegressor as MLPRegressor
     from ranvier.estimators.mlp import from_sklearn as from_sklearn
+    from ranvier.estimators.preference import PreferenceModel as PreferenceModel
+    from ranvier.estimators.ranker import TabularRanker as TabularRanker
     from ranvier.estimators.tabular.classifier import TabularClassifier as TabularClassifier
     from ranvier.estimators.tabular.regressor import TabularRegressor as TabularRegressor
     from ranvier.formats.export.c_header import export_c as export_c
@@ -82,12 +84,14 @@ _HOMES = {
     "Optimizer": "formulas.optimizers",
     "Perceptron": "formulas.classic_rules",
     "Quickprop": "formulas.classic_rules",
+    "PreferenceModel": "estimators.preference",
     "RMSprop": "formulas.optimizers",
     "RankNet": "formulas.ranking",
     "Rprop": "formulas.classic_rules",
     "Rule": "formulas.optimizers",
     "SGD": "formulas.optimizers",
     "TabularClassifier": "estimators.tabular.classifier",
+    "TabularRanker": "estimators.ranker",
     "TabularRegressor": "estimators.tabular.regressor",
     "Trainer": "training.trainer",
     "export_c": "formats.export.c_header",

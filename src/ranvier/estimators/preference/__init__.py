@@ -1,0 +1,5 @@
+"""Utilities learned from comparisons."""
+
+from ranvier.estimators.preference.model import PreferenceModel
+
+__all__ = ["PreferenceModel"]

@@ -1,0 +1,155 @@
+"""What the additive utility misses: an ensemble of networks, kept only where held-out items show that it helps."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from ranvier.encoding import Coded, Encoding
+from ranvier.engine.buffers import Array
+from ranvier.estimators.preference.additive import Additive, Basis, fit_additive
+from ranvier.estimators.preference.comparisons import Comparisons
+from ranvier.estimators.tabular.ensemble import Ensemble
+from ranvier.estimators.tabular.member import Task
+from ranvier.estimators.tabular.recipe import Recipe
+from ranvier.estimators.tabular.splits import Fold
+from ranvier.formulas.optimizers import Adam
+from ranvier.formulas.ranking import Listwise
+from ranvier.network import Network
+from ranvier.training.queries import Lists
+from ranvier.training.trainer import Trainer
+
+RECIPE = Recipe(hidden=(64, 64), members=6, rounds=16, fewest_steps=1000, epochs=30)
+#: With fewer comparisons or items than these, no test could show an interaction.
+_FEWEST_COMPARISONS, _FEWEST_ITEMS = 100, 16
+_FOLDS, _MOST_HELD = 12, 10_000
+#: The networks are kept if they lower the held-out loss by this many standard errors.
+_SIGNIFICANCE = 2.0
+#: New answers are rehearsed this often, among this many times as many old ones.
+_REHEARSALS, _OLD_PER_NEW, _REHEARSAL_RATE = 8, 4, 0.002
+
+# The softmax of two scores is the logistic curve of their difference, so this is Bradley and Terry's loss.
+_LOSS = Listwise("linear")
+
+
+class Blend(NamedTuple):
+    """The utility is `additive_share` times the additive one, plus `network_share` times the networks' mean."""
+
+    networks: list[Network]
+    additive_share: float = 1.0
+    network_share: float = 0.0
+
+
+def fit_interactions(
+    encoding: Encoding, inputs: Any, basis: Basis, additive: Additive,
+    comparisons: Comparisons, random: np.random.Generator, n_jobs: int, n_threads: int,
+) -> Blend:  # fmt: skip
+    """Each member leaves out some items with all their comparisons, since recalling seen items proves nothing."""
+    count, items = len(comparisons.pairs), len(inputs)
+    if count < _FEWEST_COMPARISONS or items < _FEWEST_ITEMS or len(encoding.inputs_of) < 2:
+        return Blend([])
+    recipe = RECIPE.for_rows(2 * count)
+    buckets = (random.permutation(items) % max(_FOLDS, 2 * count // _MOST_HELD))[comparisons.pairs]
+    masks = [(buckets == member).any(axis=1) for member in range(recipe.members)]
+    masks = [mask for mask in masks if 0 < mask.mean() < 0.5]
+    if not masks:
+        return Blend([])
+    held = Comparisons.joined(comparisons.take(mask) for mask in masks)
+    # Held-out comparisons get rows of their own, two by two, so that a row's number tells its comparison.
+    rows = items + np.arange(held.pairs.size)
+    parts = np.split(rows, 2 * np.cumsum([mask.sum() for mask in masks[:-1]], dtype=int))
+    folds = [Fold(np.flatnonzero(~mask), part) for mask, part in zip(masks, parts, strict=True)]
+    labels, options = _as_lists(comparisons)
+    task = Task(_LOSS, labels, np.zeros(1), partial(_scorer, held, items), options, 2)
+    extended = inputs[np.append(np.arange(items), held.pairs)]
+    ensemble = Ensemble(extended, encoding, task, recipe, folds)
+    ensemble.train(random, np.inf, n_jobs, n_threads, None)
+    ensemble.settle()
+    deep = ensemble.held_outputs(n_threads)[1].reshape(-1, 2) @ [1, -1]
+    plain = [
+        comparisons.take(mask).margins(
+            basis.features @ fit_additive(basis, comparisons.take(~mask), additive).weights
+        )
+        for mask in masks
+    ]
+    margins = np.column_stack([np.concatenate(plain), deep])
+    shares, alone = _shares(held, margins), _shares(held, margins[:, :1])
+    gains = held.losses(margins[:, :1] @ alone) - held.losses(margins @ shares)
+    # Comparisons of one item are not independent, so the error comes from each item's total.
+    by_item = np.bincount(held.pairs.ravel(), np.repeat(gains - gains.mean(), 2))
+    if gains.sum() <= _SIGNIFICANCE * np.linalg.norm(by_item) + 1:
+        return Blend([])
+    return Blend(ensemble.networks, *shares.tolist())
+
+
+def widen(old: Encoding, new: Encoding, networks: list[Network]) -> tuple[Encoding, list[Network]] | None:
+    """`old` with the categories of `new`, and networks that score as before. None if more than those differ."""
+    if [(type(step), step.column) for step in old.inputs] != [
+        (type(step), step.column) for step in new.inputs
+    ]:
+        return None
+    tables = tuple(b if isinstance(b, Coded) else a for a, b in zip(old.tables, new.tables, strict=True))
+    encoding, first = replace(old, columns=new.columns, tables=tables), len(old.plain)
+    sources = list(range(first))  # for each new row of weights, the old one or -1
+    for step in old.tables:
+        rows = range(first, first := first + step.size)
+        if isinstance(step, Coded):
+            known = dict(zip(old.columns[step.column].levels, rows, strict=True))
+            sources += [known.get(level, -1) for level in new.columns[step.column].levels]
+        else:
+            sources += rows
+    widened = []
+    for network in networks:
+        widened.append(wider := RECIPE.network(encoding, np.zeros(1), 0))
+        for index in range(len(network.layers)):
+            wider.biases[index] = network.biases[index]
+            weights = network.weights[index]
+            wider.weights[index] = weights if index else np.vstack([weights, 0 * weights[:1]])[sources]
+        wider.scales[0] = np.append(network.scales[0], np.median(network.scales[0]))[sources]
+    return encoding, widened
+
+
+def rehearse(
+    networks: list[Network], inputs: Any, comparisons: Comparisons, new: int, random: np.random.Generator
+) -> None:
+    """Teach the networks the last `new` comparisons, among old ones so that those are not forgotten."""
+    count = len(comparisons.pairs)
+    chosen = np.append(
+        np.arange(count - new, count), random.integers(count, size=max(64, _OLD_PER_NEW * new))
+    )
+    labels, options = _as_lists(comparisons.take(chosen))
+    for network in networks:
+        trainer = Trainer(
+            network, _LOSS, Adam(_REHEARSAL_RATE), 64, seed=int(random.integers(2**31)), n_threads=1
+        )
+        trainer.fit(inputs, labels, _REHEARSALS, **options)
+
+
+def _as_lists(comparisons: Comparisons) -> tuple[Array, dict[str, Any]]:
+    labels = np.column_stack([comparisons.outcomes, 1 - comparisons.outcomes])
+    return labels, {
+        "qid": Lists(comparisons.pairs),
+        "sample_weight": comparisons.weights / comparisons.weights.max(),
+    }
+
+
+def _scorer(held: Comparisons, first_row: int, rows: Array) -> Callable[[Array], float]:
+    part = held.take((rows[::2] - first_row) // 2)
+    return lambda scores: float(part.losses(scores[::2, 0] - scores[1::2, 0]).sum() / part.weights.sum())
+
+
+def _shares(held: Comparisons, margins: Array) -> Array:
+    """The factors, none negative, with which the columns of `margins` best predict the answers together."""
+
+    def cost(shares: Array) -> tuple[float, Array]:
+        margin = margins @ shares
+        errors = held.weights * (expit(margin) - held.outcomes)
+        return held.losses(margin).sum() + shares @ shares / 2, errors @ margins + shares
+
+    start = np.full(margins.shape[1], 1 / margins.shape[1])
+    best: Array = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(start)).x
+    return best

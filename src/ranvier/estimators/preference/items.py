@@ -1,0 +1,84 @@
+"""The items that have been compared, kept as plain columns so that they can be encoded again with later ones."""
+
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ranvier.encoding import Encoding, Resolution, Table, fit_encoding
+from ranvier.encoding.cells import infer_kind, read_texts
+from ranvier.encoding.fitting import SPARSE_WIDTH
+from ranvier.engine.buffers import Array
+from ranvier.engine.stages.randomness import scramble
+
+#: By name: floats for a column of numbers, and otherwise text.
+Columns: TypeAlias = dict[str, Array]
+
+# A category that was compared once is worth keeping, since its prior holds it back.
+_RESOLUTION = Resolution(bins=12, total_bins=240, levels=50_000, level_rows=1)
+
+
+def as_items(items: Any) -> Table:
+    table = Table.of(items)
+    if table.is_sparse and len(table.names) > SPARSE_WIDTH:
+        raise ValueError(
+            f"Sparse items may have at most {SPARSE_WIDTH} columns. Give categories as they are, not one-hot."
+        )
+    return table
+
+
+def categories_of(table: Table, declared: Any) -> tuple[str, ...]:
+    """The columns that are categories. Items that were not compared count too, since they will be scored."""
+    keys = np.ravel(np.array(() if declared is None else declared, object)).tolist()
+    forced = [
+        table.names[key] if key in range(len(table.names)) and str(key) not in table.names else str(key)
+        for key in keys
+    ]
+    inferred = (
+        name
+        for at, name in enumerate(table.names)
+        if name not in forced and infer_kind(table, at) == "category"
+    )
+    return (*forced, *inferred)
+
+
+def read_columns(table: Table, names: tuple[str, ...], by_name: bool, categories: tuple[str, ...]) -> Columns:
+    by_name = by_name and table.named
+    if by_name and (absent := [name for name in names if name not in table.names]):
+        raise ValueError(f"items is missing the column {absent[0]!r}, which the model was fitted on.")
+    if not by_name and len(table.names) != len(names):
+        raise ValueError(f"items has {len(table.names)} columns, but the model was fitted on {len(names)}.")
+    columns = {}
+    for place, name in enumerate(names):
+        index = table.names.index(name) if by_name else place
+        is_number = table.storage(index) == "number" and name not in categories
+        columns[name] = table.floats(index) if is_number else _texts(table, index)
+    return columns
+
+
+def merged(old: Columns, new: Columns) -> tuple[Columns, Array]:
+    """The distinct items, the old ones first and in their places; and the place of each of the new."""
+    columns, count = {}, len(next(iter(new.values())))
+    keys = np.zeros(count + len(next(iter(old.values()), ())), np.uint64)
+    for name, values in new.items():
+        columns[name] = joined = np.concatenate([old.get(name, values[:0]), values])
+        if joined.dtype == object:
+            texts, codes = read_texts(Table.of({name: joined}), 0)
+            columns[name] = np.array(texts, object)[codes]
+        keys = scramble(keys, (codes if joined.dtype == object else joined).view(np.uint64))
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    is_kept = np.arange(len(keys)) < len(keys) - count
+    is_kept[firsts] = True
+    return {name: values[is_kept] for name, values in columns.items()}, (np.cumsum(is_kept) - 1)[
+        firsts[places[-count:]]
+    ]
+
+
+def encode(columns: Columns, is_named: bool, categories: tuple[str, ...]) -> Encoding:
+    return replace(fit_encoding(columns, _RESOLUTION, categories), named=is_named)
+
+
+def _texts(table: Table, index: int) -> Array:
+    texts, places = read_texts(table, index)
+    cells: Array = np.array(texts, object)[places]
+    return cells

@@ -1,0 +1,259 @@
+import copy
+import itertools
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from scipy.special import expit
+from scipy.stats import kendalltau
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import ranvier as rv
+
+SIZES = {"colour": 5, "shape": 4, "finish": 3, "grade": 4, "extra": 3}
+CODES = np.array(list(itertools.product(*map(range, SIZES.values()))))
+ITEMS = pd.DataFrame({name: [f"{name} {code}" for code in CODES[:, at]] for at, name in enumerate(SIZES)})
+ADDITIVE = sum(np.random.default_rng(at).normal(size=5)[codes] for at, codes in enumerate(CODES.T))
+TANGLED = ADDITIVE + 2 * np.random.default_rng(9).normal(size=(5, 4))[CODES[:, 0], CODES[:, 1]]
+NAMES = {"name": list("ABCD")}
+
+
+def answered(pairs, utility):
+    return np.where((utility[pairs[:, 0]] > utility[pairs[:, 1]])[:, None], pairs, pairs[:, ::-1])
+
+
+def random_pairs(count, utility, seed=0, among=None):
+    random = np.random.default_rng(seed)
+    pairs = random.choice(len(utility) if among is None else np.flatnonzero(among), (count, 2))
+    return answered(pairs[pairs[:, 0] != pairs[:, 1]], utility)
+
+
+def model(**options):
+    return rv.PreferenceModel(**{"random_state": 0, "n_threads": 1} | options)
+
+
+def tau(fitted, utility, items=ITEMS):
+    return kendalltau(fitted.predict(items), utility).statistic
+
+
+@pytest.fixture(scope="module")
+def tangled():
+    """Fitted without the last colour."""
+    return model().fit(ITEMS, random_pairs(1500, TANGLED, among=CODES[:, 0] < 4))
+
+
+def test_twenty_comparisons_rank_unseen_items():
+    assert (
+        np.mean([tau(model().fit(ITEMS, random_pairs(20, ADDITIVE, seed)), ADDITIVE) for seed in range(5)])
+        > 0.5
+    )
+
+
+def test_all_pairs_of_fifty_items_need_no_networks():
+    chosen = np.random.default_rng(0).choice(len(ITEMS), 50, replace=False)
+    fitted = model().fit(ITEMS, answered(np.array(list(itertools.combinations(chosen, 2))), ADDITIVE))
+    assert fitted.shares_ == (1, 0)
+    assert tau(fitted, ADDITIVE) > 0.95
+
+
+def test_networks_join_in_where_columns_interact(tangled):
+    known = CODES[:, 0] < 4
+    plain = model(interactions=False).fit(ITEMS, random_pairs(1500, TANGLED, among=known))
+    assert tau(tangled, TANGLED[known], ITEMS[known]) > max(
+        0.9, tau(plain, TANGLED[known], ITEMS[known]) + 0.1
+    )
+
+
+def test_any_number_of_jobs_gives_the_same_model(tangled):
+    again = model(n_jobs=3, n_threads=2).fit(ITEMS, random_pairs(1500, TANGLED, among=CODES[:, 0] < 4))
+    np.testing.assert_array_equal(again.predict(ITEMS), tangled.predict(ITEMS))
+
+
+@pytest.mark.parametrize("utility", [ADDITIVE, TANGLED], ids=["additive", "tangled"])
+def test_probabilities_are_calibrated_on_noisy_answers(utility):
+    pairs = random_pairs(5000, utility)
+    chances = expit(utility[pairs[:, 0]] - utility[pairs[:, 1]])
+    fitted = model().fit(ITEMS, pairs, outcomes=np.random.default_rng(1).random(len(pairs)) < chances)
+    assert abs(fitted.predict_proba(ITEMS.iloc[pairs[:, 0]], ITEMS.iloc[pairs[:, 1]]) - chances).mean() < 0.04
+
+
+def test_numbers_may_have_a_best_value_and_dates_and_gaps_work():
+    random = np.random.default_rng(0)
+    heat, days = random.uniform(0, 40, 500), random.integers(200, size=500)
+    items = {"heat": heat, "day": np.datetime64("2024-01-01") + days, "gap": np.where(days % 5, 1.0, np.nan)}
+    utility = -abs(heat - 22) / 10 + days / 200
+    assert tau(model(interactions=False).fit(items, random_pairs(600, utility)), utility, items) > 0.88
+
+
+def test_only_two_unconnected_pairs_give_finite_scores():
+    a, b, c, d = model().fit(NAMES, [[0, 1], [2, 3]]).predict(NAMES)
+    assert 0 < a - b < 10
+    assert (a, b) == pytest.approx((c, d))
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        {"pairs": [[0, 1], [1, 2], [2, 0]]},
+        {"pairs": [[0, 1], [1, 0], [1, 2], [2, 1]]},
+        {"ties": [[0, 1], [1, 2]]},
+    ],
+    ids=["cycle", "contradictions", "ties"],
+)
+def test_answers_that_favour_nothing_give_equal_utilities(answers):
+    np.testing.assert_allclose(model().fit(NAMES, **answers).predict(NAMES), 0, atol=1e-6)
+
+
+def test_soft_outcomes_weights_and_repeats_say_the_same():
+    ways = [
+        model().fit(NAMES, [[0, 1]], [400], outcomes=[0.75]),
+        model().fit(NAMES, [[0, 1], [1, 0], [2, 3]], [300, 100, 0]),
+        model().fit(NAMES, [[0, 1]] * 200, ties=[[1, 0]] * 200),
+    ]
+    chances = [each.predict_proba({"name": ["A"]}, NAMES) for each in ways]
+    np.testing.assert_allclose(chances[1:], [chances[0]] * 2, atol=1e-6)
+    np.testing.assert_allclose(chances[0][:2], [0.5, 0.75], atol=0.005)
+
+
+def test_a_short_ranking_equals_its_pairs_and_a_long_one_nearly():
+    order = np.argsort(-ADDITIVE)
+    for lists, tolerance in (([order[::80], order[5::200]], 1e-4), ([order[::3]], 0.05)):
+        pairs = [pair for each in lists for pair in itertools.combinations(each, 2)]
+        expected = model(interactions=False).fit(ITEMS, pairs).predict(ITEMS)
+        found = model(interactions=False).fit(ITEMS, rankings=lists).predict(ITEMS)
+        np.testing.assert_allclose(found, expected, atol=tolerance * np.ptp(expected))
+
+
+def test_thousands_of_players_get_a_strength_each():
+    random = np.random.default_rng(0)
+    strength, players = random.normal(size=2000), {"player": np.arange(2000)}
+    pairs = random_pairs(60_000, strength)
+    wins = random.random(len(pairs)) < expit(strength[pairs[:, 0]] - strength[pairs[:, 1]])
+    fitted = model(categorical=["player"]).fit(players, pairs, outcomes=wins)
+    assert np.corrcoef(fitted.predict(players), strength)[0, 1] > 0.93
+    assert fitted.prior_precision_ == pytest.approx(1, rel=0.2)
+    assert fitted.suggest(players, 3).shape == (3, 2)
+
+
+def test_answers_one_by_one_give_the_model_of_them_all():
+    pairs, fitted = random_pairs(30, ADDITIVE), model()
+    for pair in pairs:
+        fitted.partial_fit(ITEMS.iloc[pair, ::-1], [[0, 1]])
+    expected = model().fit(ITEMS, pairs).predict(ITEMS)
+    np.testing.assert_allclose(fitted.predict(ITEMS), expected, atol=0.02 * np.ptp(expected))
+
+
+def test_a_new_category_is_learned_even_in_a_column_that_was_constant():
+    fitted = model().fit({"size": ["S", "M"], "wrap": ["no", "no"]}, [[1, 0]])
+    fitted.partial_fit({"size": ["XL", "M", "M"], "wrap": ["no", "no", "yes"]}, [[0, 1], [2, 1]])
+    small, medium, large, wrapped = fitted.predict(
+        {"size": ["S", "M", "XL", "M"], "wrap": ["no"] * 3 + ["yes"]}
+    )
+    assert small < medium < min(large, wrapped)
+
+
+def test_networks_learn_a_new_category_and_keep_what_they_knew(tangled):
+    fitted, is_new = copy.deepcopy(tangled), CODES[:, 0] == 4
+    utility = np.where(is_new, ADDITIVE + 8, TANGLED)
+    pairs = random_pairs(600, utility, seed=1)
+    for part in np.array_split(pairs[is_new[pairs].any(axis=1)], 5):
+        fitted.partial_fit(ITEMS, part)
+    assert fitted.tried_at_ == tangled.tried_at_
+    assert tau(fitted, utility) > max(0.85, tau(tangled, utility) + 0.15)
+
+
+def test_a_failed_call_changes_nothing_and_fit_forgets():
+    fitted = model().fit(NAMES, [[0, 1]])
+    before = fitted.predict(NAMES)
+    with pytest.raises(ValueError, match="missing the column 'name'"):
+        fitted.partial_fit({"other": [1, 2]}, [[0, 1]])
+    np.testing.assert_array_equal(fitted.predict(NAMES), before)
+    np.testing.assert_allclose(fitted.fit(NAMES, [[1, 0]]).predict(NAMES), -before)
+
+
+def test_a_value_that_was_never_compared_makes_its_column_categorical():
+    items = {"data": ["1", "5", "unlimited"]}
+    assert model().fit(items, [[1, 0]]).predict(items).argsort().tolist() == [0, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "convert", [pl.from_pandas, pd.DataFrame.to_numpy, lambda frame: frame.astype("category")]
+)
+def test_every_kind_of_table_gives_the_same_model(convert):
+    pairs, items = random_pairs(40, ADDITIVE), convert(ITEMS)
+    fitted = model().fit(items, pairs[:20]).partial_fit(items, pairs[20:])
+    np.testing.assert_array_equal(
+        fitted.predict(items), model().fit(ITEMS, pairs[:20]).partial_fit(ITEMS, pairs[20:]).predict(ITEMS)
+    )
+    assert fitted.score(items, pairs) > 0.9 > 0.1 > fitted.score(items, pairs[:, ::-1])
+
+
+def test_suggested_questions_teach_more_than_random_ones():
+    fitted = model()
+    for _ in range(20):
+        fitted.partial_fit(ITEMS, answered(fitted.suggest(ITEMS, 3), ADDITIVE))
+    by_chance = [tau(model().fit(ITEMS, random_pairs(80, ADDITIVE, seed)), ADDITIVE) for seed in range(5)]
+    assert tau(fitted, ADDITIVE) > np.mean(by_chance)
+
+
+def test_questions_go_to_what_is_unknown(tangled):
+    assert all((CODES[pair, 0] == 4).any() for pair in tangled.suggest(ITEMS, 1))
+    fitted = model().fit(NAMES, [[0, 1], [1, 2]], [20, 20])
+    assert 3 in fitted.suggest(NAMES)[0]
+
+
+def test_questions_are_distinct_and_new_while_there_are_any():
+    items, fitted = {"name": list("ABCA")}, model().fit(NAMES, [[1, 0]])
+    names = np.array(items["name"])
+    assert sorted("".join(names[pair]) for pair in fitted.suggest(items, 10)) == ["BC", "CA"]
+    assert fitted.suggest({"name": ["A", "B"]}).tolist() == [[1, 0]]
+    assert len(np.unique(np.sort(model().suggest(ITEMS, 300)), axis=0)) == 300
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"pairs": [[0, 1], [2, 2]]}, r"pairs\[1\] compares item 2 with itself"),
+        ({"ties": [[1, 1]]}, r"ties\[0\] compares item 1 with itself"),
+        ({"rankings": [[0, 1], [3, 2, 3]]}, r"rankings\[1\] lists item 3 twice"),
+        ({"pairs": [[0, 4]]}, r"pairs\[0\] has position 4, which is out of range"),
+        ({"pairs": [[0, 1], [-1, 0]]}, r"pairs\[1\] has position -1"),
+        ({"rankings": [[0, 9]]}, "position 9"),
+        ({"pairs": [[0, 1.5]]}, "whole numbers"),
+        ({"pairs": [[0, np.nan]]}, "whole numbers"),
+        ({"pairs": [["A", "B"]]}, "array of numbers"),
+        ({"pairs": [0, 1]}, r"shape \(n, 2\)"),
+        ({"rankings": [0, 1]}, "must be a list of positions"),
+        ({}, "no usable pair"),
+        ({"pairs": []}, "no usable pair"),
+        ({"rankings": [[2], []]}, "no usable pair"),
+        ({"pairs": [[0, 1]], "sample_weight": [0]}, "no usable pair"),
+        ({"items": {"name": list("AABB")}, "pairs": [[0, 1], [2, 3]]}, "no usable pair"),
+        ({"pairs": [[0, 1]], "sample_weight": [-1]}, "not negative"),
+        ({"pairs": [[0, 1]], "sample_weight": [1, 1]}, "one number for each"),
+        ({"pairs": [[0, 1]], "outcomes": [2]}, "from 0 to 1"),
+        ({"items": sparse.eye_array(300), "pairs": [[0, 1]]}, "not one-hot"),
+    ],
+)
+def test_bad_answers_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        model().fit(**{"items": NAMES} | arguments)
+
+
+def test_bad_questions_are_refused():
+    fitted = model().fit(NAMES, [[0, 1]])
+    for items, n, message in [
+        ({"name": ["A"]}, 1, "two items"),
+        ({"name": ["A", "A"]}, 1, "all alike"),
+        (NAMES, 0, "at least 1"),
+        (NAMES, 10**6, "limit"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fitted.suggest(items, n)
+    with pytest.raises(ValueError, match="a has 4 items and b has 2"):
+        fitted.predict_proba(NAMES, {"name": ["A", "B"]})
+    with pytest.raises(NotFittedError):
+        clone(fitted).predict(NAMES)
