@@ -29,7 +29,7 @@ class Stepper:
 
     def __init__(self, trainer: "Trainer", loss: Loss) -> None:
         self._trainer, self._network, self._loss = trainer, trainer.network, loss
-        self._layout: list[object] = []
+        self._layout: object = None
 
     @property
     def penalty(self) -> float:
@@ -37,14 +37,16 @@ class Stepper:
         penalty: float = self._record[1]
         return penalty
 
-    def step(self, *given: Any) -> float:
-        layout: list[object] = [self._network.blueprint]
-        for part in given:
-            layout += (part.shape, part.dtype) if type(part) is np.ndarray else (type(part),)
+    def step(self, X: Any, Y: Any, *weights: Any) -> float:
+        layout = type(X) is type(Y) is np.ndarray and (
+            self._network.blueprint, X.shape, X.dtype, Y.shape, Y.dtype, weights and [*map(_layout_of, weights)],
+        )  # fmt: skip
         if layout != self._layout:
-            return self._step_afresh(layout, given)
-        for place, buffer in self._buffers:
-            buffer[...] = given[place]
+            return self._step_afresh(layout, (X, Y, *weights))
+        self._inputs[...] = X
+        self._targets[...] = Y
+        for place, buffer in self._weights:
+            buffer[...] = weights[place]
         epoch = self._epoch[0]
         self._descent.program.run()
         if self._epoch[0] == epoch:
@@ -52,8 +54,8 @@ class Stepper:
         loss: float = self._record[0]
         return loss
 
-    def _step_afresh(self, layout: list[object], given: tuple[Any, ...]) -> float:
-        blueprint, self._layout = self._network.blueprint, []
+    def _step_afresh(self, layout: object, given: tuple[Any, ...]) -> float:
+        blueprint, self._layout = self._network.blueprint, None
         is_query = isinstance(self._loss, RankingLoss)
         data = as_one_query(blueprint, self._loss, *given) if is_query else as_examples(blueprint, *given)
         is_small = not is_query and training_cost(blueprint, data, len(data)) <= _SMALL_STEP
@@ -64,7 +66,9 @@ class Stepper:
         )
         if is_read_in_place:
             copies: list[Any] = [None if part is None else part.copy() for part in given]
-            self._buffers: list[tuple[int, Array]] = [(place, copies[place]) for place in places]
+            self._inputs: Array = copies[0]
+            self._targets: Array = copies[1]
+            self._weights: list[tuple[int, Array]] = [(place - 2, copies[place]) for place in places[2:]]
             data = as_examples(blueprint, *copies)
         self._trainer.adopt_shown_weights()
         descent = self._trainer.descent_for(data, data.n_groups, guarded_loss=self._loss)
@@ -85,3 +89,7 @@ class Stepper:
         descent.restart_epoch()
         check_values(data, self._network.blueprint, self._loss)
         raise DivergenceError(None, self._trainer.learning_rate, data_advice(data))
+
+
+def _layout_of(weights: Any) -> object:
+    return (weights.shape, weights.dtype) if type(weights) is np.ndarray else type(weights)

@@ -1,5 +1,7 @@
 """What the estimators offer beyond scikit-learn's."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -30,6 +32,21 @@ def test_dropout_is_seeded_and_acts_in_training_only():
     assert_allclose(
         dropped.predict(X), hidden @ dropped.coefs_[-1][:, 0] + dropped.intercepts_[-1], atol=1e-12
     )
+
+
+def test_each_warm_fit_drops_other_units():
+    mlp = make("regression", dropout=0.5, warm_start=True, max_iter=1, solver=rv.SGD(0))
+    for _ in range(2):
+        mlp.fit(*problem("regression"))
+    assert mlp.loss_curve_[0] != mlp.loss_curve_[1]
+
+
+def test_a_copy_made_by_a_callback_is_that_epochs_model():
+    (X, y), copies = problem("binary"), []
+    make("binary").fit(X, y, callbacks=lambda mlp: copies.append(deepcopy(mlp)))
+    resumed, expected = copies[2].partial_fit(X, y), make("binary", max_iter=3).fit(X, y).partial_fit(X, y)
+    assert_array_equal(flat(resumed), flat(expected))
+    assert resumed.loss_curve_ == expected.loss_curve_
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {0: 5, 20: 0.5}])

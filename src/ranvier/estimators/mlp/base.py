@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from sklearn import config_context, get_config, neural_network
 from sklearn.base import is_regressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils import assert_all_finite, check_random_state, column_or_1d
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from ranvier.engine.buffers import Array
@@ -105,6 +105,7 @@ class BaseMLP(MLPModel, ABC):
             random = self._generator()
             trainer = self._start(random, examples.X.dtype) if is_fresh else self._resume(random)
             if is_one_batch and isinstance(examples.X, np.ndarray):
+                self._refuse_non_finite(examples)
                 open_curves(self, is_validated=False)
                 self._online = self._online or Online(self, trainer)
                 self._online.step(self, examples.X, examples.targets, examples.weights)
@@ -168,13 +169,19 @@ class BaseMLP(MLPModel, ABC):
     def _read(self, X: Any, y: Any, sample_weight: Any, is_first: bool) -> Examples:
         matrix, y = validate_data(
             self, X, y, accept_sparse=SPARSE_FORMATS, dtype=(np.float64, np.float32), multi_output=True,
-            y_numeric=is_regressor(self), reset=is_first,
+            y_numeric=is_regressor(self), ensure_all_finite=False, reset=is_first,
         )  # fmt: skip
         if y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
         if sample_weight is not None:
             sample_weight = _check_sample_weight(sample_weight, matrix)
         return Examples(matrix, y, sample_weight, X if hasattr(self, "feature_names_in_") else None, y)
+
+    def _refuse_non_finite(self, *sets: Examples | None) -> None:
+        """In scikit-learn's words. The trainer scans the data anyway, so a fit calls this only once that fails."""
+        for examples in sets:
+            if examples is not None:
+                assert_all_finite(examples.X, estimator_name=type(self).__name__, input_name="X")
 
     def _generator(self) -> np.random.RandomState:
         random: np.random.RandomState = check_random_state(self.random_state)
@@ -200,9 +207,10 @@ class BaseMLP(MLPModel, ABC):
             network = weights.assemble(self, dtype)
         mode = self.learning_rate if self.solver == "sgd" else "constant"
         self._rate_mode = mode, float(self.learning_rate_init), float(self.power_t)
+        # A warm start seeds the generator anew, and must not drop the same units again.
+        seed = int(random.randint(2**31)) + (self.__dict__.get("t_") or 0) if self.dropout else 0
         trainer = Trainer(
-            network, self._make_loss(), self._make_optimizer(), shuffle=False,
-            seed=int(random.randint(2**31)) if self.dropout else 0,
+            network, self._make_loss(), self._make_optimizer(), shuffle=False, seed=seed,
             l2=float(self.alpha), weigh_batches=True, n_threads=self.n_threads,
         )  # fmt: skip
         return self._adopt(trainer)
@@ -245,7 +253,7 @@ class BaseMLP(MLPModel, ABC):
         """Run the trainer. If a limit ended that before it converged, return the limit's name."""
         open_curves(self, is_validated=held is not None)
         monitor = Monitor(self, examples.rows if self._is_stochastic else 0, held, callbacks)
-        self._online = None
+        self._online, trainer.history = None, History()
         batch = self._batch_rows(examples.rows) if self._is_stochastic else examples.rows
         if trainer.batch_size != batch:
             trainer.batch_size = batch
@@ -258,10 +266,12 @@ class BaseMLP(MLPModel, ABC):
         except KeyboardInterrupt:
             monitor.catch_up(trainer)
             warnings.warn("Training interrupted by user.", stacklevel=3)
-        finally:
-            # The next call has other rows, so it starts an epoch of its own; and the curves are kept here.
+        except ValueError:
+            self._refuse_non_finite(examples, held)
+            raise
+        finally:  # the next call has other rows, so it starts an epoch of its own
             trainer.state.progress[["batch", "loss", "penalty"]] = 0, 0, 0
-            reason, trainer.history = trainer.history.stopped_by, History()
+        reason = trainer.history.stopped_by
         if self._is_stochastic and batch == examples.rows:
             self._skip_shuffles(batch, self.n_iter_)
         if monitor.best is not None:

@@ -52,7 +52,7 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
     def network_(self) -> Network:
         """The fitted model as a `Network`."""
         link = self._link
-        if link is not None and link.holds(self):
+        if link is not None and link.predicts_for(self):
             return link.network
         if not hasattr(self, "coefs_"):
             check_is_fitted(self, "coefs_")

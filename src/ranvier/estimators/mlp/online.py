@@ -41,14 +41,14 @@ class Online:
             if X is None or y.shape[:1] != X.shape[:1]:
                 return False
             if sample_weight is not None:
-                sample_weight = np.asarray(sample_weight)
+                sample_weight = np.asarray(sample_weight, float)
                 if sample_weight.shape != X.shape[:1] or not sample_weight.any():
                     return False
             targets = self._encode(y)
             if targets is None or mlp._batch_rows(len(X)) < len(X):
                 return False
             self.step(mlp, X, targets, sample_weight)
-        except ValueError:
+        except (TypeError, ValueError):
             return False
         return True
 

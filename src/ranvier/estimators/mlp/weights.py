@@ -22,16 +22,20 @@ class Link:
     def __init__(self, mlp: "MLPModel", network: Network) -> None:
         self.network = network
         mlp.coefs_, mlp.intercepts_ = list(network.weights), list(network.biases)
-        self._shown = _description(mlp)
+        self._shown = mlp.activation, mlp.out_activation_, mlp.coefs_.copy(), mlp.intercepts_.copy()
+        self._dropout, self._arrays = mlp.dropout, mlp.coefs_ + mlp.intercepts_
+
+    def predicts_for(self, mlp: "MLPModel") -> bool:
+        """Whether the estimator still describes this network. Lists find an array equal to itself at no cost."""
+        try:
+            return (mlp.activation, mlp.out_activation_, mlp.coefs_, mlp.intercepts_) == self._shown
+        except ValueError:  # two different arrays met
+            return False
 
     def holds(self, mlp: "MLPModel") -> bool:
-        """Whether the estimator still describes this network: nothing was assigned in place of what it showed."""
-        shown = _description(mlp)
-        return len(shown) == len(self._shown) and all(map(is_, shown, self._shown))
-
-
-def _description(mlp: "MLPModel") -> tuple[Any, ...]:
-    return mlp.activation, mlp.out_activation_, mlp.dropout, *mlp.coefs_, *mlp.intercepts_
+        """Whether training this network trains the estimator, for which an equal copy of an array will not do."""
+        is_alike = self.predicts_for(mlp) and mlp.dropout == self._dropout
+        return is_alike and all(map(is_, mlp.coefs_ + mlp.intercepts_, self._arrays))
 
 
 class Mirror:
