@@ -78,7 +78,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """Each row's most likely label; or for multilabel data, a matrix of 0 and 1."""
-        if self.out_activation_ == "softmax":
+        if getattr(self, "out_activation_", None) == "softmax":
             return self.classes_[self._compute(Network.classify, X)]
         outputs = self._compute(Network.predict, X)
         if not self._is_multilabel:
