@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ranvier.estimators.mlp import from_sklearn as from_sklearn
     from ranvier.estimators.preference import PreferenceModel as PreferenceModel
     from ranvier.estimators.ranker import TabularRanker as TabularRanker
+    from ranvier.estimators.surrogate import SurrogateRegressor as SurrogateRegressor
     from ranvier.estimators.tabular.classifier import TabularClassifier as TabularClassifier
     from ranvier.estimators.tabular.regressor import TabularRegressor as TabularRegressor
     from ranvier.formats.export.c_header import export_c as export_c
@@ -90,6 +91,7 @@ _HOMES = {
     "Rprop": "formulas.classic_rules",
     "Rule": "formulas.optimizers",
     "SGD": "formulas.optimizers",
+    "SurrogateRegressor": "estimators.surrogate",
     "TabularClassifier": "estimators.tabular.classifier",
     "TabularRanker": "estimators.ranker",
     "TabularRegressor": "estimators.tabular.regressor",
