@@ -16,8 +16,8 @@ WIDTHS = st.one_of(st.integers(1, 40), st.sampled_from([64, 100, 129, 300]))
 CASES = st.fixed_dictionaries(
     {
         "widths": st.lists(WIDTHS, min_size=2, max_size=5),
-        "rows": st.one_of(st.integers(1, 70), st.just(700)),
-        "batch_size": st.sampled_from([1, 2, 5, 32, 33, None]),
+        "rows": st.one_of(st.integers(1, 70), st.sampled_from([133, 700])),
+        "batch_size": st.sampled_from([1, 2, 5, 32, 33, 130, None]),
         "dtype": st.sampled_from(["float32", "float64"]),
         "threads": st.integers(2, 5),
         "kind": st.sampled_from(["regression", "classes", "sparse", "lookup", "everything"]),
@@ -98,7 +98,7 @@ def test_code_specialised_in_the_middle_of_a_run_gives_the_same_bits(monkeypatch
     monkeypatch.setattr(linker, "_kernel", lambda kernel, host: kernels.append(kernel) or load(kernel, host))
     monkeypatch.setattr(linker, "_ROUNDS_WORTH_COUNTING", 1)
     monkeypatch.setattr(linker, "_ROUNDS_TO_REPAY", 0)
-    monkeypatch.setattr(pace, "_GUESSED_SPEED", 1)
+    monkeypatch.setattr(pace, "_TRIAL_CALL", 0)
     for ours, theirs in zip(train(*case), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)
     assert any(kernel.shapes for kernel in kernels)

@@ -9,6 +9,7 @@ class Simulation:
     def __init__(self, monkeypatch, speeds, cost=1e5):
         self.speeds, self.now, self.done, self.longest = speeds, 0.0, 0, 0.0
         monkeypatch.setattr(pace, "perf_counter", lambda: self.now)
+        monkeypatch.setattr(pace, "_findings", pace._Findings)
         self.pace = pace.Pace(self, cost, max(speeds))
 
     def run_on(self, threads):

@@ -21,7 +21,8 @@ class Region(NamedTuple):
     stride: int
 
     def of(self, flat: Array) -> Array:
-        return flat[self.offset : self.offset + self.rows * self.stride].reshape(self.rows, self.stride)
+        values = flat[..., self.offset : self.offset + self.rows * self.stride]
+        return values.reshape(*flat.shape[:-1], self.rows, self.stride)
 
 
 class Blueprint:

@@ -27,6 +27,8 @@ from ranvier.formulas.graph import Graph, Node
 MAX_EPOCHS = 1024
 #: A batch up to the first size is one block, and a larger one is cut into blocks of the second.
 _LARGEST_BLOCK, _BLOCK = 512, 256
+#: The rows of a block that make one share of a small network's gradient.
+_PIECE = 64
 #: Blocks grow up to this size to hold whole queries. A longer query goes forward twice.
 _LARGEST_QUERY_BLOCK = 2048
 
@@ -95,7 +97,8 @@ class Descent:
         self, blueprint: Blueprint, parameters: Array, state: State, method: Method, form: Form,
         blocks: Blocks, threads: int, *, guard: Limits | None = None,
     ) -> None:  # fmt: skip
-        is_guarded = guard is not None
+        is_guarded, pieces = guard is not None, _pieces(blueprint, form, blocks.size)
+        threads = min(threads, pieces or threads)
         self._blueprint, self._form, self._blocks, self._threads = blueprint, form, blocks, threads
         self._arrays, self.progress = [parameters, *state.arrays], state.progress
         self.job = job = np.zeros(1, JOB)
@@ -120,8 +123,14 @@ class Descent:
             rule, method.l2 > 0, method.clip_norm is not None, method.average is not None, is_guarded
         )
         self._updates = Updates(
-            circuit, recipe, self._arrays, self._cells, learning_rows, threads, spans_blocks=blocks.are_many
-        )
+            circuit, recipe, self._arrays, self._cells, learning_rows, threads,
+            spans_blocks=blocks.are_many, pieces=pieces,
+        )  # fmt: skip
+        if pieces:
+            (whole_way,) = rows[0].passes
+            rows[0] = Phase(
+                [Pass([*whole_way.stages, *self._updates.share()], job["rows"], 4, pieces=pieces)]
+            )
         block = [*rows, self._updates.accumulate()]
         closing = [serial(bookkeeping), *self._updates.apply(method.clip_norm, derive=not is_guarded)]
         if recipe.has_l2:
@@ -270,6 +279,17 @@ class Descent:
 def training_cost(blueprint: Blueprint, data: Data, rows: int) -> float:
     """About how many multiply-adds a step on `rows` rows takes."""
     return 3 * rows * blueprint.cost(data.sparse_values) + 8 * blueprint.size
+
+
+def _pieces(blueprint: Blueprint, form: Form, rows: int) -> int:
+    """How many shares a block's gradient is made in, or 0 if the activations are the less to exchange."""
+    pieces = rows // _PIECE
+    is_plain = form.inputs is not None and not form.longest_query and not blueprint.layers[0].sizes
+    return (
+        pieces
+        if is_plain and pieces > 1 and pieces * blueprint.size <= 2 * rows * sum(blueprint.widths)
+        else 0
+    )
 
 
 def useful_threads(blueprint: Blueprint, data: Data, blocks: Blocks, n_threads: int | None) -> int:

@@ -1,12 +1,13 @@
 """Cuts long work into calls of about 100 ms, and measures which number of threads is quickest for it."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from time import perf_counter
 
 from ranvier.engine.program import Runnable
 
 _LONGEST_CALL = 0.1
-_TRIAL_CALL = 0.003
+_TRIAL_CALL = 0.002
 #: The share of the running time that trials of other thread counts may take.
 _TRIAL_SHARE = 0.02
 #: Multiply-adds a second, until something has been measured. Too high a guess would delay Ctrl-C.
@@ -15,51 +16,59 @@ _GUESSED_SPEED = 5e9
 WORK_PER_THREAD = 100_000
 
 
+class _Findings:
+    """What has been measured of one size of work. Programs share it, since many are too brief to find out."""
+
+    def __init__(self, cost: float, counts: tuple[int, ...]) -> None:
+        #: Units a second, by the number of threads. The guesses make the most threads go first.
+        self.speeds = {count: _GUESSED_SPEED / cost * (1 + count / 1000) for count in counts}
+        self.measured: set[int] = set()
+        #: Seconds that trials may take.
+        self.credit = 0.0
+        self.trials = 0
+
+
+_findings = lru_cache(256)(_Findings)
+
+
 class Pace:
     """Paces one program. Its work comes in units (blocks or rows) of about `cost` multiply-adds.
 
-    Results do not depend on the thread count, so it is free to change from call to call. That matters on a
-    shared machine, where the best count changes with what else is running.
+    Results do not depend on the thread count, so it is free to change from call to call. That matters because
+    the best count changes: with what else is running, and in a virtual machine with where its cores are put.
     """
 
     def __init__(self, program: Runnable, cost: float, most_threads: int) -> None:
-        self._program = program
-        #: Units a second. The guesses make the most threads go first.
-        self._speeds = {
-            count: _GUESSED_SPEED / cost * (1 + count / 1000) for count in _candidates(most_threads)
-        }
-        self._measured: set[int] = set()
+        self._program, self._found = program, _findings(cost, tuple(_candidates(most_threads)))
         self._seconds = _TRIAL_CALL
-        self._credit = 0.0
-        self._trials = 0
 
     def run(
         self, prepare: Callable[[int], object], finished: Callable[[], int], within: float = _LONGEST_CALL
     ) -> None:
         """Make one call. `prepare` gets the units that it may take, and `finished` tells how many it took."""
-        best = threads = max(self._speeds, key=self._speeds.__getitem__)
-        seconds = self._seconds
-        if self._credit >= _TRIAL_CALL and len(self._speeds) > 1:
-            others = [count for count in self._speeds if count != best]
-            threads, seconds = others[self._trials % len(others)], _TRIAL_CALL
-            self._trials += 1
-        prepare(max(1, int(self._speeds[threads] * min(seconds, max(within, 0)))))
+        found, speeds, seconds = self._found, self._found.speeds, self._seconds
+        best = threads = max(speeds, key=speeds.__getitem__)
+        if found.credit >= _TRIAL_CALL and len(speeds) > 1:
+            others = [count for count in speeds if count != best]
+            threads, seconds = others[found.trials % len(others)], _TRIAL_CALL
+            found.trials += 1
+        prepare(max(1, int(speeds[threads] * min(seconds, max(within, 0)))))
         start = perf_counter()
         obtained = self._program.run_on(threads)
         elapsed = perf_counter() - start
-        if obtained not in self._speeds:
+        if obtained not in speeds:
             return
         speed = max(finished(), 1) / max(elapsed, 1e-7)
         # A trial replaces what was known, which may be stale. Otherwise a call counts by its length.
-        trust = min(0.5, elapsed / (4 * _TRIAL_CALL)) if threads == best and obtained in self._measured else 1
-        self._speeds[obtained] += trust * (speed - self._speeds[obtained])
-        self._measured.add(obtained)
+        trust = min(0.5, elapsed / (2 * _TRIAL_CALL)) if threads == best and obtained in found.measured else 1
+        speeds[obtained] += trust * (speed - speeds[obtained])
+        found.measured.add(obtained)
         if threads == best:
-            self._credit += elapsed * (_TRIAL_SHARE if len(self._measured) == len(self._speeds) else 0.25)
-            self._seconds = min(2 * seconds, _LONGEST_CALL)
+            found.credit += elapsed * (_TRIAL_SHARE if len(found.measured) == len(speeds) else 1)
+            self._seconds = min(self._seconds + elapsed, _LONGEST_CALL)
         else:
-            self._credit = min(0.0, self._credit - elapsed)
-            if speed > self._speeds[best]:
+            found.credit = min(0.0, found.credit - elapsed)
+            if speed > speeds[best]:
                 self._seconds = _TRIAL_CALL
 
 

@@ -2,7 +2,7 @@
 
 A program is a list of phases, a phase is a list of passes, and a pass takes a list of stages over a range
 of rows. Threads split each pass's rows and meet at the end of each phase. A stage treats every row on its
-own, so no split can change a result.
+own, unless the pass has fixed pieces, so no number of threads can change a result.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -41,9 +41,15 @@ class Whole(NamedTuple):
     array: Array
 
 
+class Transposed(NamedTuple):
+    """A matrix that a stage gets cut to the rows in hand, with those as its columns."""
+
+    array: Array
+
+
 #: A plain array is cut to the rows in hand. If it has one axis, every row sees all of it. If it has three,
-#: the first picks the thread, and the rows in hand start at its row 0: it is scratch space for one pass.
-Argument: TypeAlias = "Array | Whole | Slot | int"
+#: the first picks the pass's piece, and the rows in hand start at its row 0: it is that piece's own space.
+Argument: TypeAlias = "Array | Whole | Transposed | Slot | int"
 
 
 class Span(NamedTuple, Generic[T]):
@@ -83,10 +89,12 @@ class Pass(NamedTuple):
     stages: Sequence[Stage]
     #: The cell that holds the number of rows.
     rows: Array = ONCE
-    #: A thread's share starts at a multiple of this.
+    #: A piece starts at a multiple of this.
     align: int = 1
     #: The most rows that go through all the stages together, while they are in the cache.
     grain: int = _ALL_ROWS
+    #: If not 0, the rows are cut into this many pieces, empty ones too, and not into one for each thread.
+    pieces: int = 0
 
 
 class Phase(NamedTuple):

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ranvier.engine.program import Argument, Loop, Phase, Slot, Span, Whole
+from ranvier.engine.program import Argument, Loop, Pass, Phase, Slot, Span, Transposed, Whole
 
 
 class ReferenceProgram:
@@ -29,22 +30,35 @@ class ReferenceProgram:
 
 
 def _run(phases: Sequence[Phase]) -> None:
-    for stages, rows, _, grain in (each for phase in phases for each in phase.passes):
-        for first in range(0, rows[0], grain):
-            span = Span(first, min(grain, int(rows[0]) - first), 1)
-            for stage in stages:
-                arguments = {name: _cut(argument, span) for name, argument in stage.arguments.items()}
+    for each in (each for phase in phases for each in phase.passes):
+        for piece, span in _spans(each):
+            for stage in each.stages:
+                arguments = {name: _cut(argument, piece, span) for name, argument in stage.arguments.items()}
                 if stage.variant is not None:
                     arguments["variant"] = stage.variant
                 type(stage).compute(span, **arguments)
 
 
-def _cut(argument: Argument, span: Span[int]) -> Any:
-    if isinstance(argument, Whole | Slot):
+def _spans(each: Pass) -> list[tuple[int, Span[int]]]:
+    rows = int(each.rows[0])
+    if not each.pieces:
+        return [(0, Span(first, min(each.grain, rows - first), 1)) for first in range(0, rows, each.grain)]
+    edges = [rows * piece // each.pieces for piece in range(each.pieces + 1)]
+    return [(piece, Span(first, last - first, 1)) for piece, (first, last) in enumerate(pairwise(edges))]
+
+
+def _cut(argument: Argument, piece: int, span: Span[int]) -> Any:
+    if isinstance(argument, Whole):
+        return argument.array[piece] if argument.array.ndim == 3 else argument.array
+    if isinstance(argument, Transposed):
+        return _cut(argument.array, piece, span).T
+    if isinstance(argument, Slot):
         return argument.array
     if isinstance(argument, int) or argument.ndim == 1:
         return argument
-    return argument[0, : span.size] if argument.ndim == 3 else argument[span.first : span.first + span.size]
+    return (
+        argument[piece, : span.size] if argument.ndim == 3 else argument[span.first : span.first + span.size]
+    )
 
 
 def _train(loop: Loop) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 from ranvier.engine.blueprint import Kind
 from ranvier.engine.buffers import LINE, Array, cell, zeros
 from ranvier.engine.circuit import Circuit, Link
-from ranvier.engine.program import Pass, Phase, Stage, Whole, serial
+from ranvier.engine.program import Pass, Phase, Stage, Transposed, Whole, serial
 from ranvier.engine.stages.apply import Apply
-from ranvier.engine.stages.products import Product
+from ranvier.engine.stages.products import AddUp, Product
 from ranvier.engine.stages.sparse import SparseGradient
 from ranvier.engine.stages.transfer import Total
 from ranvier.formulas import ops
@@ -51,11 +51,14 @@ class Updates:
 
     `arrays` are the parameters, each slot of the rule's state, and the average if there is one. `cells` holds
     the numbers that change with each step: `mean`, `l2`, `step_rate`, `clip`, `share` and the rule's own.
+
+    With `pieces`, each piece of a block's rows makes its own share of the gradient. Threads then exchange
+    those shares, which for a small network are far smaller than its activations and deltas.
     """
 
     def __init__(
         self, circuit: Circuit, recipe: Recipe, arrays: Sequence[Array], cells: dict[str, Array],
-        rows: Array, threads: int, *, spans_blocks: bool,
+        rows: Array, threads: int, *, spans_blocks: bool, pieces: int,
     ) -> None:  # fmt: skip
         blueprint = circuit.blueprint
         self._circuit, self._recipe, self._arrays, self.cells = circuit, recipe, arrays, cells
@@ -66,6 +69,7 @@ class Updates:
         self._biased = [index for index in self._layers if blueprint.layers[index].bias]
         is_needed = self._stores_all or any(map(self._is_stored, self._links))
         self.stored = zeros((blueprint.size if is_needed else 0,), blueprint.dtype)
+        self._shares = zeros((pieces, blueprint.size), blueprint.dtype)
         self.undo = zeros((len(arrays) if recipe.is_guarded else 0, blueprint.size), blueprint.dtype)
         # Sums over the parameters are made row by row and totalled in order, whichever thread made them.
         height = sum(region.rows for regions in blueprint.regions for region in regions.values())
@@ -74,6 +78,34 @@ class Updates:
         self._scale_gradient = zeros(
             (blueprint.regions[0]["weights"].rows if blueprint.layers[0].scaled else 0, 1), blueprint.dtype
         )
+
+    def share(self) -> Iterator[Stage]:
+        """Stages over a piece's rows that make its share of each dense gradient."""
+        circuit = self._circuit
+        ones = np.ones((*circuit.shape, 1), circuit.zero.dtype)
+        dense = [
+            (link.layer, "weights", link.rows, circuit.levels[link.level][:, : link.fan_in])
+            for link in self._links
+            if not link.is_sparse
+        ]
+        for index, kind, rows, sources in dense + [
+            (index, "biases", slice(None), ones) for index in self._biased
+        ]:
+            out, units = (
+                circuit.blueprint.regions[index][kind].of(self._shares)[:, rows],
+                circuit.blueprint.widths[index + 1],
+            )
+            yield Product(
+                Transposed(sources),
+                circuit.deltas[index + 1],
+                circuit.zero,
+                Whole(out),
+                circuit.zero,
+                0,
+                self._rows,
+                units,
+                sources.shape[1],
+            )
 
     def accumulate(self) -> Phase:
         """Add a block's share to the gradients that are stored."""
@@ -201,15 +233,25 @@ class Updates:
         if link.is_sparse:
             bounds, indices, values = circuit.pairs
             return SparseGradient(Whole(bounds), indices, values, deltas, self._rows, Whole(out), units)
+        if len(self._shares):
+            return self._add_shares(link.layer, "weights", link.rows, start, out)
         return Product(
             circuit.levels[link.level].T[: link.fan_in], deltas, start, out, out, 0, self._rows, units
         )
 
     def _bias_gradient(self, index: int, start: Array, out: Array) -> Stage:
+        if len(self._shares):
+            return self._add_shares(index, "biases", slice(None), start, out)
         deltas = self._circuit.deltas[index + 1]
         ones = np.ones((1, len(deltas)), deltas.dtype)
         return Product(
             ones, Whole(deltas), start, out, out, 0, self._rows, self._circuit.blueprint.widths[index + 1]
+        )
+
+    def _add_shares(self, index: int, kind: Kind, rows: slice, start: Array, out: Array) -> Stage:
+        shares = self._circuit.blueprint.regions[index][kind].of(self._shares)[:, rows]
+        return AddUp(
+            shares[0], shares.strides[0], len(shares), start, out, self._circuit.blueprint.widths[index + 1]
         )
 
     def _chain_to_scales(self, link: Link) -> Stage:

@@ -12,7 +12,7 @@ from ranvier.engine.buffers import address_of
 from ranvier.engine.native import runtime
 from ranvier.engine.native.compiler import Code
 from ranvier.engine.native.helpers import HELPERS
-from ranvier.engine.program import Argument, Loop, Pass, Phase, Slot, Span, Stage, Whole
+from ranvier.engine.program import Argument, Loop, Pass, Phase, Slot, Span, Stage, Transposed, Whole
 from ranvier.engine.vector.builder import Builder, Target
 from ranvier.engine.vector.values import ADDRESS, INT, Matrix, Pointer, Type, Value
 
@@ -117,9 +117,7 @@ class NativeProgram:
         )
 
     def _pass(self, each: Pass) -> int:
-        return self._table(
-            [self._list(map(self._stage, each.stages)), address_of(each.rows), each.align, each.grain]
-        )
+        return self._table([self._list(map(self._stage, each.stages)), address_of(each.rows), *each[2:]])
 
     def _stage(self, stage: Stage) -> int:
         if id(stage) not in self._stages:
@@ -146,7 +144,7 @@ def kernel_source(kernel: Kernel, target: Target) -> str:
     """The function that unpacks what `_pack` packed, and does the stage's work."""
     reals = (dtype for _, passing, dtype in kernel.signature if dtype.kind == "f" and passing != "slot")
     code = Builder(target, next(reals, np.dtype(np.float64)))
-    with code.function("kernel", ADDRESS, INT, INT, INT, INT) as (address, first, size, part, threads):
+    with code.function("kernel", ADDRESS, INT, INT, INT, INT) as (address, first, size, piece, threads):
         words = Pointer(address, INT)
         arguments: dict[str, Value | Matrix | Hashable] = (
             {} if kernel.variant is None else {"variant": kernel.variant}
@@ -160,7 +158,7 @@ def kernel_source(kernel: Kernel, target: Target) -> str:
                 shape = [code.integer(number) for number in kernel.shapes[index]]
             start = source.follow(0, Type.of(dtype))
             if passing == "rows":
-                start = start.moved(first * shape.pop(2) + part * shape.pop(2))
+                start = start.moved(first * shape.pop(2) + piece * shape.pop(2))
             arguments[name] = shape[0] if passing == "integer" else Matrix(start, *shape)
             words += count
         kernel.kind.emit(code, Span(first, size, threads), **arguments)
@@ -168,23 +166,23 @@ def kernel_source(kernel: Kernel, target: Target) -> str:
 
 
 def _pack(argument: Argument) -> _Packed:
-    """An array is its address and strides; and for rows, how far its start moves per row and per thread."""
+    """An array is its address and strides; and for rows, how far its start moves per row and per piece."""
     if isinstance(argument, int):
         return _Packed("integer", _WORD, (argument,), (argument,))
     if isinstance(argument, Slot):
         return _Packed("slot", argument.dtype, (address_of(argument.words),), ())
-    values = argument.array if isinstance(argument, Whole) else argument
-    thread_stride, *strides = (0, 0, *values.strides)[-3:]
-    is_cell = values.shape == (1,)
-    if values is argument and not is_cell:
-        strides += strides[0] if values.ndim == 2 else 0, thread_stride
-    known = values.tolist() if is_cell and values.dtype == _WORD and not values.flags.writeable else []
-    return _Packed(
-        "rows" if len(strides) > 2 else "whole",
-        values.dtype,
-        (address_of(values), *strides),
-        (*strides, *known),
-    )
+    values = argument if isinstance(argument, np.ndarray) else argument.array
+    piece_stride, *strides = (0, 0, *values.strides)[-3:]
+    if values.shape == (1,) or (isinstance(argument, Whole) and values.ndim == 1):
+        known = (
+            values.tolist()
+            if values.shape == (1,) and values.dtype == _WORD and not values.flags.writeable
+            else []
+        )
+        return _Packed("whole", values.dtype, (address_of(values), *strides), (*strides, *known))
+    advance = strides[0] if values.ndim == 2 and not isinstance(argument, Whole) else 0
+    shape = (*(strides[::-1] if isinstance(argument, Transposed) else strides), advance, piece_stride)
+    return _Packed("rows", values.dtype, (address_of(values), *shape), shape)
 
 
 @lru_cache(MAX_KERNELS)

@@ -3,7 +3,7 @@
 A linked program is made of tables of 64-bit words. A list is a run of addresses that ends in zero.
 
     stage    kernel, its arguments...
-    pass     list of stages, cell of rows, align, grain
+    pass     list of stages, cell of rows, align, grain, pieces
     phase    list of passes, is parallel
     entry    threads, mailboxes, list of phases, and for training the fields of `Entry`
 """
@@ -45,17 +45,26 @@ def source(target: Target) -> str:
 def _emit_passes(code: Builder) -> None:
     """Run one thread's share of each pass."""
     with code.function("passes", ADDRESS, INT, INT) as (passes, part, threads), _each(code, passes) as each:
-        rows, align, grain = each.follow(1, INT)[0], each[2], each[3]
-        first, last = code.variable(0), code.variable(rows)
-        with code.when(threads > 1):
-            units = (rows + align - 1) // align
-            # Rounding up gives any odd unit to the caller, which starts first.
-            first.value = (units * part + threads - 1) // threads * align
-            last.value = ((units * (part + 1) + threads - 1) // threads * align).at_most(rows)
-        with code.loop(first.value, last.value, grain) as row:
-            size = (last.value - row).at_most(grain)
+        rows, align, grain, fixed = each.follow(1, INT)[0], each[2], each[3], each[4]
+        pieces = fixed.differs(0).choose(fixed, threads)
+
+        def run(piece: Value, first: Value, size: Value) -> None:
             with _each(code, each.follow(0, INT).address) as stage:
-                code.call(stage.follow(0, INT).address, (stage + 1).address, row, size, part, threads)
+                code.call(stage.follow(0, INT).address, (stage + 1).address, first, size, piece, threads)
+
+        with code.when(pieces.equals(1)), code.loop(0, rows, grain) as row:
+            run(part, row, (rows - row).at_most(grain))
+        with code.when(pieces > 1), code.loop(*_share(pieces, part, threads)) as piece:
+            first, last = (
+                (unit * align).at_most(rows) for unit in _share((rows + align - 1) // align, piece, pieces)
+            )
+            with code.loop(first, last + (first.equals(last) & fixed.differs(0)).to(INT), grain) as row:
+                run(piece, row, (last - row).at_most(grain))
+
+
+def _share(count: Value, part: Value, parts: Value) -> tuple[Value, Value]:
+    """Where a part starts and ends. Rounding up gives any odd one to the caller, which starts first."""
+    return (count * part + parts - 1) // parts, (count * (part + 1) + parts - 1) // parts
 
 
 def _emit_phases(code: Builder) -> None:

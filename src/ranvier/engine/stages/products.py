@@ -7,13 +7,16 @@ strides. Every element is one chain of multiply-adds in index order, whichever t
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from numpy.lib.stride_tricks import as_strided
+
 from ranvier.engine.buffers import LINE, Array
-from ranvier.engine.program import Span, Stage, Whole
+from ranvier.engine.program import Span, Stage, Transposed, Whole
 from ranvier.engine.vector.builder import Builder, Variable
 from ranvier.engine.vector.values import Matrix, Pointer, Value
 
 #: Terms summed per visit to a tile, so that a strip of the right operand stays in the first-level cache.
 _DEPTH_BLOCK = 128
+_WORTH_PREFETCHING = 1 << 13
 _TILE_HEIGHTS, _TILE_VECTORS, _ROW_VECTORS = (8, 4), (3, 2, 1), (8, 4, 2, 1)
 
 
@@ -55,53 +58,63 @@ def strips(code: Builder, width: Value, sizes: Sequence[int] = _ROW_VECTORS) -> 
 
 @dataclass
 class Product(Stage):
-    """`out = start + left @ right`, times `factor` if `is_scaled`. `depth` is a cell; `start` may be `out`."""
+    """`out = start + left @ right`, times `factor` if `is_scaled`. `depth` is a cell; `start` may be `out`.
 
-    left: Array
-    right: Whole
+    With a `height`, the result has that many rows, and the rows in hand are the terms of its sums.
+    """
+
+    left: Array | Transposed
+    right: Array | Whole
     start: Array
-    out: Array
+    out: Array | Whole
     factor: Array
     is_scaled: int
     depth: Array
     width: int
+    height: int = 0
 
     @staticmethod
     def compute(
         span: Span[int], *, left: Array, right: Array, start: Array, out: Array, factor: Array,
-        is_scaled: int, depth: Array, width: int,
+        is_scaled: int, depth: Array, width: int, height: int,
     ) -> None:  # fmt: skip
-        total = start[..., :width] + left[:, : depth[0]] @ right[: depth[0], :width]
+        terms = span.size if height else depth[0]
+        total = start[..., :width] + left[:, :terms] @ right[:terms, :width]
         out[:, :width] = total * factor[:, :width] if is_scaled else total
 
     @staticmethod
     def emit(
         code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
-        factor: Matrix, is_scaled: Value, depth: Matrix, width: Value,
+        factor: Matrix, is_scaled: Value, depth: Matrix, width: Value, height: Value,
     ) -> None:  # fmt: skip
-        terms, tiled_rows = depth.scalar, span.size & -min(_TILE_HEIGHTS)
+        terms, rows = (
+            height.equals(0).choose(*pair) for pair in ((depth.scalar, span.size), (span.size, height))
+        )
+        # In a small product nothing is worth the instructions that asking ahead takes.
+        is_shared = (span.threads > 1) & (terms * width >= _WORTH_PREFETCHING)
+        tiled_rows = rows & -min(_TILE_HEIGHTS)
         blocks = (terms + (_DEPTH_BLOCK - 1)) // _DEPTH_BLOCK
-        block = code.variable(terms)
+        block = code.variable(terms.at_least(1))
         with code.when(blocks > 1):
             block.value = (terms + blocks - 1) // blocks
-        with code.loop(0, terms, block.value) as first:
+        with code.loop(0, terms.at_least(1), block.value) as first:
             last, is_first = (first + block.value).at_most(terms), first.equals(0)
             address = is_first.choose(start.first.address, out.first.address)
             stride = is_first.choose(start.row_stride, out.row_stride)
             so_far = replace(out, first=replace(out.first, address=address), row_stride=stride)
             ends_scaled = is_scaled.differs(0) & last.equals(terms)
 
-            def emit_tile(row: Value, height: int, column: Value, vectors: int) -> None:
+            def emit_tile(row: Value, tall: int, column: Value, vectors: int) -> None:
                 def corner(matrix: Matrix) -> list[Pointer]:
                     top = matrix.row(row) + column
-                    return [top.moved(matrix.row_stride * step) for step in range(height)]
+                    return [top.moved(matrix.row_stride * step) for step in range(tall)]
 
                 tile, top = Tile(code, corner(so_far), vectors), left.row(row)
-                if height > 1:
-                    with code.when(span.threads > 1):
+                if tall > 1:
+                    with code.when(is_shared):
                         # Another core holds these lines. Each tile asks for its share of the next strip.
-                        share = (block.value * height + tiled_rows - 1) // tiled_rows
-                        low = first + row // height * share
+                        share = (block.value * tall + tiled_rows - 1) // tiled_rows
+                        low = first + row // tall * share
                         with code.loop(low, (low + share).at_most(last)) as term:
                             _prefetch_next(code, right.row(term) + column, vectors)
                         for place in corner(out):
@@ -109,7 +122,7 @@ class Product(Stage):
                 with code.loop(first, last) as term:
                     scalar = top.moved(term * left.column_stride)
                     tile.add(
-                        [scalar.moved(left.row_stride * step) for step in range(height)],
+                        [scalar.moved(left.row_stride * step) for step in range(tall)],
                         right.row(term) + column,
                     )
                 with code.when(ends_scaled):
@@ -121,12 +134,12 @@ class Product(Stage):
             with code.when(tiled_rows > 0):
                 for column, vectors in strips(code, width, _TILE_VECTORS):
                     row = code.variable(0)
-                    for height in _TILE_HEIGHTS:
-                        if (height + 1) * vectors < code.target.registers:
-                            with code.loop(row.value, tiled_rows - (height - 1), height) as top:
-                                emit_tile(top, height, column, vectors)
-                                row.value = top + height
-            with code.loop(tiled_rows, span.size) as lone:
+                    for tall in _TILE_HEIGHTS:
+                        if (tall + 1) * vectors < code.target.registers:
+                            with code.loop(row.value, tiled_rows - (tall - 1), tall) as top:
+                                emit_tile(top, tall, column, vectors)
+                                row.value = top + tall
+            with code.loop(tiled_rows, rows) as lone:
                 for column, vectors in strips(code, width):
                     emit_tile(lone, 1, column, vectors)
 
@@ -141,7 +154,7 @@ class DotProducts(Product):
     @staticmethod
     def emit(
         code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
-        factor: Matrix, is_scaled: Value, depth: Matrix, width: Value,
+        factor: Matrix, is_scaled: Value, depth: Matrix, width: Value, height: Value,
     ) -> None:  # fmt: skip
         terms = depth.scalar
         with code.loop(0, span.size) as row, code.loop(0, width, code.lanes) as column:
@@ -159,6 +172,40 @@ class DotProducts(Product):
             out.row(row)[column] = is_scaled.differs(0).choose(
                 result * factor.row(row).vector(column), result
             )
+
+
+@dataclass
+class AddUp(Stage):
+    """`out = start +` the sum of `count` matrices, which lie `distance` bytes apart from `first` on."""
+
+    first: Array
+    distance: int
+    count: int
+    start: Array
+    out: Array
+    width: int
+
+    @staticmethod
+    def compute(
+        span: Span[int], *, first: Array, distance: int, count: int, start: Array, out: Array, width: int
+    ) -> None:
+        out[...] = start[..., : out.shape[1]] + as_strided(
+            first, (count, *first.shape), (distance, *first.strides)
+        ).sum(axis=0)
+
+    @staticmethod
+    def emit(
+        code: Builder, span: Span[Value], *, first: Matrix, distance: Value, count: Value, start: Matrix,
+        out: Matrix, width: Value,
+    ) -> None:  # fmt: skip
+        with code.loop(0, span.size) as row:
+            for column, vectors in strips(code, width, (4, 1)):
+                tile = Tile(code, [start.row(row) + column], vectors)
+                with code.loop(0, count * distance, distance) as offset:
+                    for total, place in tile.elements([first.row(row).moved(offset) + column]):
+                        total.value += place.vector(0)
+                for total, place in tile.elements([out.row(row) + column]):
+                    place[0] = total.value
 
 
 @dataclass
