@@ -98,7 +98,7 @@ def test_code_specialised_in_the_middle_of_a_run_gives_the_same_bits(monkeypatch
     monkeypatch.setattr(linker, "_kernel", lambda kernel, host: kernels.append(kernel) or load(kernel, host))
     monkeypatch.setattr(linker, "_ROUNDS_WORTH_COUNTING", 1)
     monkeypatch.setattr(linker, "_ROUNDS_TO_REPAY", 0)
-    monkeypatch.setattr(pace, "_TRIAL_CALL", 0)
+    monkeypatch.setattr(pace, "_TRIAL_CALL", 1e-9)
     for ours, theirs in zip(train(*case), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)
     assert any(kernel.shapes for kernel in kernels)

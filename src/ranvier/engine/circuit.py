@@ -10,7 +10,7 @@ from ranvier.engine.blueprint import Blueprint
 from ranvier.engine.buffers import LINE, Array, cell, constant, padded, zeros
 from ranvier.engine.program import Pass, Phase, Slot, Stage, Whole
 from ranvier.engine.stages.apply import Apply, Noise, apply_to_units
-from ranvier.engine.stages.products import DotProducts, Product, Transpose
+from ranvier.engine.stages.products import DotProducts, Ending, Product, Transpose
 from ranvier.engine.stages.sparse import Accumulate, Locate, SparseProduct
 from ranvier.formulas import ops
 from ranvier.formulas.calculus import couples_units, gradient
@@ -19,6 +19,7 @@ from ranvier.formulas.graph import Graph
 
 #: Up to this many rows, the backward pass reads the weights as they are, without a transposed copy.
 FEW_ROWS = 3
+_CLAMP = Graph.of(ops.maximum(variable("z"), 0), variable("z") > 0)
 
 
 class Pairs(NamedTuple):
@@ -89,16 +90,26 @@ class Circuit:
         for index in range(depth):
             start, out = self.blueprint.regions[index]["biases"].of(self.parameters)[0], self.sums[index]
             units = self.blueprint.widths[index + 1]
+            is_hidden = index + 1 < depth
+            ending = Ending.CLAMP if is_hidden and self._is_clamped(index) else Ending.PLAIN
             for link in self.links[index]:
                 weights = Whole(self.weights[index][link.rows])
                 if link.is_sparse:
                     yield SparseProduct(*self.pairs, weights, start, out, units)
                 else:
+                    own_ending = ending if link is self.links[index][-1] else Ending.PLAIN
                     yield Product(
-                        self.levels[link.level], weights, start, out, out, 0, constant(link.fan_in), units
+                        self.levels[link.level],
+                        weights,
+                        start,
+                        out,
+                        out,
+                        own_ending,
+                        constant(link.fan_in),
+                        units,
                     )
                 start = out
-            if index + 1 < depth:
+            if is_hidden and ending == Ending.PLAIN:
                 yield from self.activate(index, keep_slope=back_to is not None and index + 1 >= back_to)
 
     def activate(self, index: int, keep_slope: bool = False) -> Iterator[Stage]:
@@ -120,25 +131,20 @@ class Circuit:
             out = self.deltas[level] = self.buffer(widths[level])
             readers = [link for links in self.links[level:] for link in links if link.level == level]
             pullback = self._formulas(level - 1).pullback if level else None
-            slope, start = self._slopes.get(level), self.zero
+            start, factor, ending = self.zero, out, Ending.PLAIN
+            if level and self._is_clamped(level - 1):
+                factor, ending = self.levels[level], Ending.GATE
+            elif level in self._slopes and pullback is None:
+                factor, ending = self._slopes[level], Ending.SCALE
             for link in readers:
                 kind: type[Product] = DotProducts
                 weights = self.weights[link.layer][link.rows]
                 if self.shape[-1] > FEW_ROWS:
                     shape = (weights.shape[1], out.shape[-1])
                     kind, weights = Product, self._transposed.setdefault(link[:2], zeros(shape, out.dtype))
-                is_scaled = int(slope is not None and pullback is None and link is readers[-1])
-                factor, depth = out if slope is None else slope, constant(widths[link.layer + 1])
-                yield kind(
-                    self.deltas[link.layer + 1],
-                    Whole(weights),
-                    start,
-                    out,
-                    factor,
-                    is_scaled,
-                    depth,
-                    widths[level],
-                )
+                above, depth = self.deltas[link.layer + 1], constant(widths[link.layer + 1])
+                own_ending = ending if link is readers[-1] else Ending.PLAIN
+                yield kind(above, Whole(weights), start, out, factor, own_ending, depth, widths[level])
                 start = out
             if pullback is not None:
                 yield Apply(
@@ -220,6 +226,15 @@ class Circuit:
     def _is_derived(self, index: int) -> bool:
         layer = self.blueprint.layers[index]
         return layer.mask is not None or layer.scaled or any(layer.ordered)
+
+    def _is_clamped(self, index: int) -> bool:
+        """Whether the layer's formula is one that products can apply themselves, both ways."""
+        is_in_place = self.sums[index] is self.levels[index + 1]
+        return (
+            is_in_place
+            and not self.links[index][-1].is_sparse
+            and self._formulas(index).output_and_slope == _CLAMP
+        )
 
     def _formulas(self, index: int) -> "_Formulas":
         return _formulas(

@@ -58,7 +58,7 @@ class Updates:
 
     def __init__(
         self, circuit: Circuit, recipe: Recipe, arrays: Sequence[Array], cells: dict[str, Array],
-        rows: Array, threads: int, *, spans_blocks: bool, pieces: int,
+        rows: Array, threads: int, *, spans_blocks: bool, pieces: int = 0,
     ) -> None:  # fmt: skip
         blueprint = circuit.blueprint
         self._circuit, self._recipe, self._arrays, self.cells = circuit, recipe, arrays, cells

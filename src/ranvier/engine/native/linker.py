@@ -55,7 +55,7 @@ class NativeProgram:
         self._main = _ENTRY(functions["train" if isinstance(work, Loop) else "run"])
         self._serve = _ENTRY(functions["serve"])
         # The tables hold bare addresses, so all that they point to must live as long as they do.
-        self._kept: list[object] = []
+        self._kept: list[object] = [work]
         self._rounds: list[int] | None = None
         self._link(is_specialised=False)
 
@@ -87,6 +87,7 @@ class NativeProgram:
         self._stages: dict[int, int] = {}
         self._entries: dict[int, ctypes.c_void_p] = {}
         self.run = partial(self._main, self._entry(1))
+        vars(self.run)["kept"] = self._kept  # `run` may outlive this object
 
     def _entry(self, threads: int) -> ctypes.c_void_p:
         if threads not in self._entries:

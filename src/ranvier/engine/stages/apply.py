@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ranvier.engine.buffers import Array, padded
+from ranvier.engine.buffers import Array, padded, zeros
 from ranvier.engine.program import Argument, Span, Stage, Whole
 from ranvier.engine.stages.randomness import NOISE_RANGE, scramble, unit_noise
 from ranvier.engine.vector.builder import Builder
@@ -43,7 +43,7 @@ class Apply(Stage):
 
     def __init__(
         self, graph: Graph, inputs: Mapping[str, Array], outputs: Sequence[Array], width: int = 1,
-        noise: Noise | None = None,
+        noise: Noise | None = None, spare: Array | None = None,
     ) -> None:  # fmt: skip
         template, constants, tables = _lift_constants(graph)
         dtype = outputs[0].dtype
@@ -59,6 +59,8 @@ class Apply(Stage):
                 "constants": Whole(constants.astype(dtype)),
             }
         self._arguments |= used | {f"out{index}": array for index, array in enumerate(outputs)}
+        if spare is not None:
+            self._arguments["spare"] = spare
         if noise is not None:
             self._arguments |= {f"noise_{name}": value for name, value in noise._asdict().items()}
 
@@ -114,7 +116,7 @@ class Apply(Stage):
                     replace(constants, first=constants.first + node.value[0]), Extent.CELL
                 )
         outputs = [Operand(operands[f"out{index}"], extent) for index, extent in enumerate(variant.outputs)]
-        RowLoops(code, variant.template, leaves, outputs, width).emit(span.size)
+        RowLoops(code, variant.template, leaves, outputs, width, operands.get("spare")).emit(span.size)
 
 
 def apply_to_units(
@@ -124,9 +126,17 @@ def apply_to_units(
     width: int,
     noise: Noise | None = None,
 ) -> Apply:
-    """`Apply` for a layer. A layer of one unit would fill one lane, so then its rows go in the lanes instead."""
+    """`Apply` for a layer's sums, `z`. A layer of one unit would fill one lane, so its rows go in the lanes."""
     if width > 1 or noise is not None:
-        return Apply(graph, inputs, outputs, width, noise)
+        takes_rounds = sum(node.op in REDUCTIONS for node in graph.nodes) > 1
+        return Apply(
+            graph,
+            inputs,
+            outputs,
+            width,
+            noise,
+            zeros(inputs["z"].shape, outputs[0].dtype) if takes_rounds else None,
+        )
     return Apply(
         _for_one_unit(graph),
         {name: array[..., :1] for name, array in inputs.items()},

@@ -6,7 +6,9 @@ strides. Every element is one chain of multiply-adds in index order, whichever t
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
+import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ranvier.engine.buffers import LINE, Array
@@ -18,6 +20,15 @@ from ranvier.engine.vector.values import Matrix, Pointer, Value
 _DEPTH_BLOCK = 128
 _WORTH_PREFETCHING = 1 << 13
 _TILE_HEIGHTS, _TILE_VECTORS, _ROW_VECTORS = (8, 4), (3, 2, 1), (8, 4, 2, 1)
+
+
+class Ending(IntEnum):
+    """What a product does to its sums while they are in registers. Anything else takes a stage of its own."""
+
+    PLAIN = 0
+    SCALE = 1  # times `factor`
+    CLAMP = 2  # at least zero
+    GATE = 3  # zero unless `factor` is positive
 
 
 class Tile:
@@ -58,7 +69,7 @@ def strips(code: Builder, width: Value, sizes: Sequence[int] = _ROW_VECTORS) -> 
 
 @dataclass
 class Product(Stage):
-    """`out = start + left @ right`, times `factor` if `is_scaled`. `depth` is a cell; `start` may be `out`.
+    """`out = start + left @ right`, with an `Ending`. `depth` is a cell; `start` may be `out`.
 
     With a `height`, the result has that many rows, and the rows in hand are the terms of its sums.
     """
@@ -68,7 +79,7 @@ class Product(Stage):
     start: Array
     out: Array | Whole
     factor: Array
-    is_scaled: int
+    ending: int
     depth: Array
     width: int
     height: int = 0
@@ -76,16 +87,20 @@ class Product(Stage):
     @staticmethod
     def compute(
         span: Span[int], *, left: Array, right: Array, start: Array, out: Array, factor: Array,
-        is_scaled: int, depth: Array, width: int, height: int,
+        ending: int, depth: Array, width: int, height: int,
     ) -> None:  # fmt: skip
         terms = span.size if height else depth[0]
         total = start[..., :width] + left[:, :terms] @ right[:terms, :width]
-        out[:, :width] = total * factor[:, :width] if is_scaled else total
+        if ending == Ending.SCALE:
+            total *= factor[:, :width]
+        elif ending == Ending.GATE:
+            total = np.where(factor[:, :width] > 0, total, 0)
+        out[:, :width] = np.maximum(total, 0) if ending == Ending.CLAMP else total
 
     @staticmethod
     def emit(
         code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
-        factor: Matrix, is_scaled: Value, depth: Matrix, width: Value, height: Value,
+        factor: Matrix, ending: Value, depth: Matrix, width: Value, height: Value,
     ) -> None:  # fmt: skip
         terms, rows = (
             height.equals(0).choose(*pair) for pair in ((depth.scalar, span.size), (span.size, height))
@@ -102,7 +117,7 @@ class Product(Stage):
             address = is_first.choose(start.first.address, out.first.address)
             stride = is_first.choose(start.row_stride, out.row_stride)
             so_far = replace(out, first=replace(out.first, address=address), row_stride=stride)
-            ends_scaled = is_scaled.differs(0) & last.equals(terms)
+            due = last.equals(terms).choose(ending, Ending.PLAIN)
 
             def emit_tile(row: Value, tall: int, column: Value, vectors: int) -> None:
                 def corner(matrix: Matrix) -> list[Pointer]:
@@ -125,9 +140,7 @@ class Product(Stage):
                         [scalar.moved(left.row_stride * step) for step in range(tall)],
                         right.row(term) + column,
                     )
-                with code.when(ends_scaled):
-                    for total, place in tile.elements(corner(factor)):
-                        total.value *= place.vector(0)
+                _end(code, due, list(tile.elements(corner(factor))))
                 for total, place in tile.elements(corner(out)):
                     place[0] = total.value
 
@@ -154,7 +167,7 @@ class DotProducts(Product):
     @staticmethod
     def emit(
         code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
-        factor: Matrix, is_scaled: Value, depth: Matrix, width: Value, height: Value,
+        factor: Matrix, ending: Value, depth: Matrix, width: Value, height: Value,
     ) -> None:  # fmt: skip
         terms = depth.scalar
         with code.loop(0, span.size) as row, code.loop(0, width, code.lanes) as column:
@@ -168,10 +181,9 @@ class DotProducts(Product):
             for bit in range(code.lanes.bit_length() - 1):
                 pairs = (_exchange(a, b, 1 << bit) for a, b in zip(vectors[::2], vectors[1::2], strict=True))
                 vectors = [low + high for low, high in pairs]
-            result = start.row(row).vector(column) + vectors[0]
-            out.row(row)[column] = is_scaled.differs(0).choose(
-                result * factor.row(row).vector(column), result
-            )
+            result = code.variable(start.row(row).vector(column) + vectors[0])
+            _end(code, ending, [(result, factor.row(row) + column)])
+            out.row(row)[column] = result.value
 
 
 @dataclass
@@ -233,6 +245,18 @@ class Transpose(Stage):
                 corner = out.row(column) + (span.first + row)
                 for step, vector in enumerate(vectors):
                     corner.moved(out.row_stride * step)[0] = vector
+
+
+def _end(code: Builder, ending: Value, elements: list[tuple[Variable, Pointer]]) -> None:
+    with code.when(ending.equals(Ending.SCALE)):
+        for total, factor in elements:
+            total.value *= factor.vector(0)
+    with code.when(ending.equals(Ending.CLAMP)):
+        for total, _ in elements:
+            total.value = total.value.at_least(0)
+    with code.when(ending.equals(Ending.GATE)):
+        for total, factor in elements:
+            total.value = (factor.vector(0) > 0).choose(total.value, 0)
 
 
 def _prefetch_next(code: Builder, strip: Pointer, vectors: int, *, to_write: bool = False) -> None:

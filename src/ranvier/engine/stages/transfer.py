@@ -93,13 +93,15 @@ class Scatter(Stage):
         code: Builder, span: Span[Value], *, source: Matrix, out: Matrix, width: Value, position: Matrix
     ) -> None:
         first = position.scalar + span.first
-        with code.loop(0, span.size) as row:
-            values, to = source.row(row), out.row(first + row)
-            with code.when(width >= code.lanes), code.loop(0, width, code.lanes) as column:
-                start = column.at_most(width - code.lanes)
-                to[start] = values.vector(start)
-            with code.when(width < code.lanes), code.loop(0, width) as column:
-                to[column] = values[column]
+        with (
+            code.when(width >= code.lanes),
+            code.loop(0, span.size) as row,
+            code.loop(0, width, code.lanes) as column,
+        ):
+            start = column.at_most(width - code.lanes)
+            out.row(first + row)[start] = source.row(row).vector(start)
+        with code.when(width < code.lanes), code.loop(0, width) as column, code.loop(0, span.size) as row:
+            out.row(first + row)[column] = source.row(row)[column]
 
 
 @dataclass

@@ -49,12 +49,13 @@ class RowLoops:
 
     A reduction splits the work into rounds, each of which goes along the row once. A group of rows takes a
     round together. Between rounds, the values that belong to a whole row (a softmax's logarithm, say) are
-    worked out with rows in the lanes, and wait on the stack.
+    worked out with rows in the lanes, and wait on the stack. One costly value for each unit (a softmax's
+    exponential) can wait in the rows of `spare`, and so is not worked out again in a later round.
     """
 
     def __init__(
         self, code: Builder, graph: Graph, leaves: Mapping[int, Operand | Generator],
-        outputs: Sequence[Operand], width: Value,
+        outputs: Sequence[Operand], width: Value, spare: Matrix | None = None,
     ) -> None:  # fmt: skip
         self._code, self._nodes, self._leaves, self._width = code, graph.nodes, leaves, width
         self._outputs = list(zip(graph.results, outputs, strict=True))
@@ -71,6 +72,10 @@ class RowLoops:
         self._of_rows = [index for index, extent in enumerate(self._extents) if extent == Extent.ROW]
         self._computed = [i for i in self._of_rows if i not in leaves and i not in self._reductions]
         self._stack = {index: code.scratch(_GROUP) for index in self._kept_on_stack()}
+
+        self._spare = spare
+        #: The node that waits there, once a round has stored it.
+        self._spared: int | None = None
 
         self._per_call = Printer(graph)
         for index, (op, _, value) in enumerate(graph.nodes):
@@ -133,6 +138,9 @@ class RowLoops:
             for index, leaf in self._leaves.items()
             if self._extents[index] == Extent.UNIT
         }
+        if self._spare is not None and self._spared is not None:
+            sources[self._spared] = self._spare.row(first + row).vector
+        to_spare = None
         due = {i: _REDUCERS[self._nodes[i].op] for i in self._reductions if self._rounds[i] == round + 1}
         totals = {index: code.variable(code.splat(neutral)) for index, (_, neutral) in due.items()}
         stored = [
@@ -144,6 +152,14 @@ class RowLoops:
             per_unit = per_row.nested()
             per_unit.known.update((index, source(column)) for index, source in sources.items())
             per_unit.emit([self._nodes[index].args[0] for index in due] + [result for result, _ in stored])
+            if self._spare is not None and self._spared is None and not is_last:
+                costly = (
+                    i
+                    for i in per_unit.known
+                    if self._extents[i] == Extent.UNIT and self._nodes[i].op in _COSTLY
+                )
+                if (to_spare := max(costly, default=None)) is not None:
+                    self._spare.row(first + row)[column] = per_unit.known[to_spare]
             for index, (combine, neutral) in due.items():
                 term = per_unit.known[self._nodes[index].args[0]]
                 totals[index].value = combine(
@@ -155,6 +171,7 @@ class RowLoops:
                 )
         for index, (combine, _) in due.items():
             self._stack[index][row] = code.across(totals[index].value, combine).lane(0)
+        self._spared = self._spared if to_spare is None else to_spare
 
     def _columns(self) -> Iterator[tuple[Value, Value | None]]:
         """Emit the loops along a row. The last, partial vector comes with the flags of its real lanes."""
