@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint bench
 
 demo: .venv/has-ranvier
-	$(BIN)/python examples/digits.py
+	$(BIN)/ranvier demo
 
 test: .venv/has-dev
 	$(BIN)/pytest -q -n auto

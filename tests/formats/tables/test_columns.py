@@ -138,6 +138,13 @@ def test_categories_come_with_a_note_when_they_might_surprise(read, cells, expec
     assert (rows.lists["x"], rows.columns[0].note) == (expected, note)
 
 
+@pytest.mark.parametrize("spelling", ["K{}", "{:05}"])
+def test_a_column_of_keys_is_cleaned_but_its_values_are_not_stored(read, spelling):
+    keys = list(map(spelling.format, range(1500)))
+    rows = read(column([*keys, f" {keys[7]} ", "NA"]))
+    assert (rows.lists["x"], rows.columns[0].levels) == ([*keys, keys[7], None], [])
+
+
 def test_a_row_without_a_target_is_counted_and_its_cells_are_not_judged(read):
     rows = read("x,y\n1,5\n14.6 9,\n2,NA\n3,6\n", required=["y"])
     assert (rows.lists, rows.skipped) == ({"x": [1, 3], "y": [5, 6]}, {"row without y": 2})

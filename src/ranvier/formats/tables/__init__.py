@@ -4,20 +4,20 @@
 `read_batches` reads a later file by those decisions, in bounded memory.
 """
 
-from ranvier.formats.tables.columns import Column
+from ranvier.formats.tables.columns import Column, Kind
 from ranvier.formats.tables.options import Options
-from ranvier.formats.tables.reading import Rows, missing, read_batches, read_table
+from ranvier.formats.tables.reading import Rows, read_batches, read_table
 from ranvier.formats.tables.sources import open_table
 from ranvier.formats.tables.table import Table, UnknownName
 from ranvier.formats.tables.writing import table_writer
 
 __all__ = [
     "Column",
+    "Kind",
     "Options",
     "Rows",
     "Table",
     "UnknownName",
-    "missing",
     "open_table",
     "read_batches",
     "read_table",

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 _MISSING = {"", "?", "na", "n/a", "nan", "null", "<na>", "nat", "\\n", "***"}
@@ -48,6 +49,11 @@ def clean(cell: str) -> str:
     return cell.strip()
 
 
+def clean_all(cells: Sequence[str]) -> list[str]:
+    whole = "".join(cells)
+    return list(map(str.strip if whole.isascii() and "\0" not in whole else clean, cells))
+
+
 def fold(name: str) -> str:
     """What is left of a name when letter case and spacing do not matter."""
     return " ".join(clean(name).casefold().split())
@@ -55,6 +61,10 @@ def fold(name: str) -> str:
 
 def is_missing(text: str) -> bool:
     return text.lower() in _MISSING
+
+
+def are_missing(texts: Iterable[str]) -> Iterator[bool]:
+    return map(_MISSING.__contains__, map(str.lower, texts))
 
 
 def is_no_value(text: str) -> bool:

@@ -4,12 +4,21 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.formats.tables.cells import Number, clean, fold, is_missing, is_no_value, read_number, shown
+from ranvier.formats.tables.cells import (
+    Number,
+    are_missing,
+    clean,
+    clean_all,
+    fold,
+    is_no_value,
+    read_number,
+    shown,
+)
 from ranvier.formats.tables.database import literal
 from ranvier.formats.tables.dates import date_sql, read_dates
 
@@ -44,6 +53,11 @@ class Column:
     levels: Sequence[str] = ()
     note: str = ""
 
+    def __post_init__(self) -> None:
+        # A column may come from a model file, and its decimal mark goes into SQL.
+        if self.kind not in get_args(Kind) or self.decimal not in (".", ","):
+            raise ValueError(f"Column {self.name!r} has an unknown kind or decimal mark.")
+
     def sql(self, cell: str) -> str | None:
         """SQL that reads the usual cells as `parse` would, only faster, and gives NULL for the others."""
         if self.kind == "date":
@@ -72,16 +86,15 @@ class Column:
     def parse(self, cells: Sequence[str]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The value of each cell, and which cells could not be read."""
         values: NDArray[Any]
-        texts = cells if self.kind == "text" else list(map(clean, cells))
+        texts = cells if self.kind == "text" else clean_all(cells)
         if self.kind in ("number", "date"):
             values = read_dates(texts, self.date_format) if self.kind == "date" else self._numbers(texts)
             unread = np.isnan(values)
             unread[unread] = [not is_no_value(texts[place]) for place in np.flatnonzero(unread).tolist()]
             return values, unread
-        if self.kind == "category":
-            values = np.array(list(map(self._level, texts)), object)
-        else:
-            values = np.array([text or None for text in texts], object)
+        values = np.array(list(map(self._level, texts)) if self.levels else texts, object)
+        blank = np.fromiter(are_missing(texts), bool, len(texts)) if self.kind == "category" else values == ""
+        values[[place for place in np.flatnonzero(blank) if values[place] not in self._spellings]] = None
         return values, np.zeros(len(values), bool)
 
     def _numbers(self, texts: Sequence[str]) -> NDArray[np.float64]:
@@ -94,12 +107,8 @@ class Column:
         doubtful = value is not None and other is not None and abs(value) > abs(other) and not self.sure
         return None if doubtful else value
 
-    def _level(self, text: str) -> str | None:
-        if text in self._spellings:
-            return text
-        if is_missing(text):
-            return None
-        return self._loose_spellings.get(_loose(text), text) if self.levels else text
+    def _level(self, text: str) -> str:
+        return text if text in self._spellings else self._loose_spellings.get(_loose(text), text)
 
     @cached_property
     def _spellings(self) -> frozenset[str]:

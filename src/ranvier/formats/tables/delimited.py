@@ -95,7 +95,7 @@ class DelimitedTable(Table):
         if separator:
             return separator, escape
         # The sniffer is misled by titles, footnotes and decimal commas, so it is shown none of them.
-        unquoted = _QUOTED.sub("q", head)[: 1 << 18].split("\n")
+        unquoted = _QUOTED.sub("q", head[: 1 << 18]).split("\n")
         lines = [line for line in unquoted[:-1] or unquoted if line.strip()][:100] or [""]
         table = [line for line in lines if re.search(r"[,;\t|]", line)]
         if all(re.search(r"[;\t|]", line) for line in table):

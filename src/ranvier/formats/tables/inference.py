@@ -22,6 +22,7 @@ from ranvier.formats.tables.dates import best_spellings
 from ranvier.formats.tables.table import Table
 
 MAX_LEVELS = 10_000
+_MANY_KEYS = 500
 _ENOUGH_DISTINCT = 2_000
 
 
@@ -46,7 +47,7 @@ class Survey:
         self._ungrouped = any(map(_has_plain_thousands, numeric))
 
     def from_head(self, index: int, kind: Kind | None) -> Column | None:
-        """The column, if its first rows settle it as numbers or dates. Otherwise all rows are needed."""
+        """The column, if its first rows settle its meaning. Otherwise all rows are needed."""
         head, numbers = self._heads[index], self._numbers[index]
         try:
             if head and kind in (None, "number") and _all_numbers(numbers) and not _are_codes(head):
@@ -58,7 +59,17 @@ class Survey:
                 column, unread = self._date(index, list(head))
                 return None if unread else replace(column, lenient=kind is not None)
         except Ambiguous:
-            pass
+            return None
+        # Names and keys: there are no usual spellings to collect.
+        if kind is None and len(head) == len(self._table.sample[index]) >= _MANY_KEYS:
+            if example := _are_codes(head):
+                return _category(self._table.names[index], {}, f"leading zeros, as in {shown(example)}")
+            if (
+                not any(numbers.values())
+                and not any(map(looks_like_date, head))
+                and not self._options.date_format
+            ):
+                return _category(self._table.names[index], {})
         return None
 
     def from_all(self, index: int, cells: Mapping[str, int], kind: Kind | None) -> Column:

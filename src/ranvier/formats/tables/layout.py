@@ -61,7 +61,7 @@ def find_layout(raw_rows: Sequence[Row], names: Collection[str], header: int | N
     full = [index for index, count in enumerate(filled) if 2 * count > usual]
     valued = _valued_columns([rows[index] for index in full[-20:] if index != full[0] or len(full) == 1])
     if header is None:
-        header = _header_by_name(rows, names)
+        header = _header_by_name(rows, full, names)
     if header is None:
         header = _header_by_look(rows, full, valued)
     first = header + 1
@@ -91,25 +91,24 @@ def _values_and_words(row: Row, valued: Collection[int]) -> tuple[int, int]:
     return sum(cells), len(cells) - sum(cells)
 
 
-def _header_by_name(rows: Sequence[Row], names: Collection[str]) -> int | None:
+def _header_by_name(rows: Sequence[Row], full: Sequence[int], names: Collection[str]) -> int | None:
+    """The first row with the most of the names. A title may hold one too, but is not a full row."""
     wanted = set(map(fold, names))
-    matches = [len(wanted.intersection(map(fold, row))) for row in rows[:_TOP_ROWS]] if wanted else []
-    # A title may hold the target's name too, but it has fewer cells.
-    best = max(range(len(matches)), key=lambda i: (matches[i], sum(map(bool, rows[i]))), default=0)
-    if not matches or not matches[best] or 2 * matches[best] < len(wanted):
-        return None
-    return next(i for i, row in enumerate(rows) if list(map(fold, row)) == list(map(fold, rows[best])))
+    matches = {
+        index: len(wanted.intersection(map(fold, rows[index]))) for index in full[:_TOP_ROWS] if wanted
+    }
+    best = max(matches, key=matches.__getitem__, default=None)
+    return best if best is not None and 2 * matches[best] >= len(wanted) else None
 
 
 def _header_by_look(rows: Sequence[Row], full: Sequence[int], valued: Collection[int]) -> int:
     if not full:
         return -1
     top = rows[full[0]]
-    counted = [cell for cell in top if cell]
-    if len(counted) > 2 and counted == [str(number) for number in range(len(counted))]:
+    if _is_numbered_header(top, rows[full[-1]], valued):
         return full[0]
     if not valued:
-        return -1 if 2 * _recurring(top, rows[full[0] + 1 :]) > len(counted) else full[0]
+        return -1 if 2 * _recurring(top, rows[full[0] + 1 :]) > sum(map(bool, top)) else full[0]
     candidates = []
     for index in full:
         values, words = _values_and_words(rows[index], valued)
@@ -119,6 +118,15 @@ def _header_by_look(rows: Sequence[Row], full: Sequence[int], valued: Collection
             break
     # Titles, group names and units have gaps and repeats.
     return max(candidates, key=lambda index: len(set(rows[index]) - {""}), default=-1)
+
+
+def _is_numbered_header(row: Row, later: Row, valued: Collection[int]) -> bool:
+    """pandas names columns 0, 1, 2, ... Data may start so too, but hardly beside a word or above fractions."""
+    numbers = [cell for cell in row if is_value(cell)]
+    if len(numbers) < 2 or numbers != [str(number) for number in range(len(numbers))]:
+        return False
+    fractions = sum("." in cell for cell in later)
+    return _values_and_words(row, valued)[1] > 0 or (len(numbers) > 2 and 2 * fractions > len(later))
 
 
 def _is_title(row: Row, usual: int, valued: Collection[int]) -> bool:

@@ -87,7 +87,7 @@ def read_batches(
         raise ValueError(f"{table.name} has no rows of data.")
 
 
-def missing(values: NDArray[Any]) -> NDArray[np.bool_]:
+def _missing(values: NDArray[Any]) -> NDArray[np.bool_]:
     found: NDArray[np.bool_] = (
         np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
     )
@@ -130,7 +130,7 @@ def _convert(
             raise ValueError(f"{block.place(kept[unread[0]])}, column {shown(column.name)}: {problem}")
         rows.unreadable += {column.name: len(unread)}
         done[place] = column, values
-        if place in required and (absent := missing(values)).any():
+        if place in required and (absent := _missing(values)).any():
             rows.skipped[f"row without {column.name}"] += int(absent.sum())
             kept = kept[~absent]
             done = {place: (column, values[~absent]) for place, (column, values) in done.items()}

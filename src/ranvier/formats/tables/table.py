@@ -36,7 +36,7 @@ class Cells:
 
     Attributes:
         values: a number for each row, or None if no cell has been read yet.
-        codes: each row's place in `texts`, or -1 where `values` holds. None if that is everywhere.
+        codes: each row's place in `texts`, which may repeat, or -1 where `values` holds. None if that is everywhere.
     """
 
     values: NDArray[np.float64] | None
@@ -53,18 +53,13 @@ class Cells:
         values = [part.values for part in parts if part.values is not None]
         joined = cls(np.concatenate(values) if values else None)
         if any(part.codes is not None for part in parts):
-            merged = cls.of_text([text for part in parts for text in part.texts])
-            assert merged.codes is not None
-            places = np.split(merged.codes, np.cumsum([len(part.texts) for part in parts]))
-            joined.texts = merged.texts
-            joined.codes = np.concatenate(
-                [
-                    np.full(len(part), -1, np.int32)
-                    if part.codes is None
-                    else np.append(place, np.int32(-1))[part.codes]
-                    for part, place in zip(parts, places, strict=False)
-                ]
-            )
+            texts: list[str] = []
+            codes = []
+            for part in parts:
+                own = np.full(len(part), -1, np.int32) if part.codes is None else part.codes
+                codes.append(np.where(own < 0, own, own + len(texts)))
+                texts += part.texts
+            joined.codes, joined.texts = np.concatenate(codes), texts
         return joined
 
     def __len__(self) -> int:
@@ -88,7 +83,11 @@ class Cells:
         """How often each text occurs."""
         assert self.codes is not None
         counts = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:].tolist()
-        return {text: count for text, count in zip(self.texts, counts, strict=True) if count}
+        totals: dict[str, int] = {}
+        for text, count in zip(self.texts, counts, strict=True):
+            if count:
+                totals[text] = totals.get(text, 0) + count
+        return totals
 
 
 @dataclass
@@ -181,8 +180,10 @@ def sample_rows(columns: int) -> int:
 def suggestion(name: str, known: Sequence[str]) -> str:
     folded = {fold(candidate): candidate for candidate in known}
     close = difflib.get_close_matches(fold(name), folded, 1) or [key for key in folded if fold(name) in key]
-    if close:
-        return f"Did you mean {shown(folded[close[0]])}?"
+    return f"Did you mean {shown(folded[close[0]])}?" if close else listing(known)
+
+
+def listing(known: Sequence[str]) -> str:
     return f"It has {', '.join(map(shown, known[:12]))}{' and more' * (len(known) > 12)}."
 
 
@@ -227,6 +228,8 @@ def query_cells(source: str, wanted: Sequence[Wanted]) -> list[Cells]:
             if np.ma.is_masked(array):
                 unread[len(columns)] = np.ma.getmaskarray(array)
             columns.append(Cells(np.asarray(array)))
+        elif len(set(column.sample)) == len(column.sample):
+            columns.append(Cells(None, np.arange(len(array), dtype=np.int32), array.tolist()))
         else:
             columns.append(Cells.of_text(array.tolist()))
     # Few files have numbers or dates that the SQL leaves unread, so their text is a second query.

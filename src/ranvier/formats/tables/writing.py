@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import duckdb
+import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.formats.atomic import atomic_write
@@ -54,7 +55,10 @@ def table_writer(path: Path | None) -> Iterator[Writer]:
             part.unlink()
 
         def write(batch: Mapping[str, NDArray[Any]]) -> None:
-            connection.register("batch", {f"c{place}": values for place, values in enumerate(batch.values())})
+            connection.register(
+                "batch",
+                {f"c{place}": np.ascontiguousarray(values) for place, values in enumerate(batch.values())},
+            )
             columns = [
                 _column_sql(f"c{place}", *item, not parquet) for place, item in enumerate(batch.items())
             ]

@@ -1,0 +1,5 @@
+"""The `ranvier` command."""
+
+from ranvier.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,206 @@
+"""A model as the commands use it: an estimator, and how to read a file for it."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.cli.mistakes import UsageError
+from ranvier.cli.scores import Classes, Outcome, Rankings, Values
+from ranvier.cli.summary import Summary
+from ranvier.encoding.cells import as_text
+from ranvier.formats import model_file
+from ranvier.formats.tables import Column, Options, Rows, Table, read_batches
+from ranvier.network import Network
+
+_NOTES = "command_line"
+
+
+@dataclass
+class Reading:
+    """What a model remembers of its training file. The fields are part of the model file's format.
+
+    Attributes:
+        inputs: the columns that the estimator uses.
+        names: every column of the file, in order.
+        by_name: whether later files are matched by their header, and not by position.
+        usual: the mean of each target, or the share of each class, for the baseline.
+    """
+
+    inputs: list[Column]
+    names: list[str]
+    by_name: bool
+    targets: list[Column] = field(default_factory=list)
+    query: str | None = None
+    document: str | None = None
+    separator: str | None = None
+    features: tuple[int, int] | None = None
+    usual: list[float] | None = None
+
+
+@dataclass
+class Model:
+    estimator: Any
+    reading: Reading
+    summary: Summary
+
+    @classmethod
+    def load(cls, path: Path) -> "Model":
+        estimator, notes = model_file.read(path)
+        if not isinstance(notes, dict) or _NOTES not in notes:
+            return cls._from_python(getattr(estimator, "network", estimator))
+        try:
+            reading = Reading(**notes[_NOTES]["reading"])
+            stored = notes[_NOTES]["reading"]
+            reading.inputs, reading.targets = (
+                [Column(**c) for c in stored[key]] for key in ("inputs", "targets")
+            )
+            return cls(estimator, reading, Summary(**notes[_NOTES]["summary"]))
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"{path} has notes that this release cannot read ({error}). Upgrade.") from None
+
+    @classmethod
+    def _from_python(cls, estimator: Any) -> "Model":
+        """A model that was saved by `rv.save`, and so knows no file."""
+        names = getattr(estimator, "feature_names_in_", None)
+        if hasattr(estimator, "columns_"):
+            columns = [(c.name, c.kind, c.reason, c.levels) for c in estimator.columns_]
+        elif isinstance(estimator, Network) or hasattr(estimator, "n_features_in_"):
+            width = estimator.n_inputs if isinstance(estimator, Network) else estimator.n_features_in_
+            given = [f"column {place + 1}" for place in range(width)] if names is None else names
+            columns = [(str(name), "number", "", ()) for name in given]
+        else:
+            raise ValueError("The model was saved before it was fitted. Call fit, and save it again.")
+        inputs = [
+            Column(
+                name,
+                "text" if kind == "ignored" else kind,
+                date_format="%Y-%m-%d",
+                levels=tuple(filter(None, levels)),
+            )
+            for name, kind, _, levels in columns
+            if kind != "ignored" or names is None
+        ]
+        classes = getattr(estimator, "classes_", None)
+        ranks = "Ranker" in type(estimator).__name__ or "Preference" in type(estimator).__name__
+        summary = Summary(
+            "ranking" if ranks else "regression" if classes is None else "classification",
+            columns={name: kind for name, kind, _, _ in columns},
+            readings={name: reason for name, _, reason, _ in columns},
+        )
+        model = cls(estimator, Reading(inputs, list(summary.columns), names is not None), summary)
+        model.describe()
+        return model
+
+    def save(self, path: Path) -> None:
+        notes = {"reading": asdict(self.reading), "summary": asdict(self.summary)}
+        model_file.save(self.estimator, path, notes={_NOTES: notes})
+
+    def describe(self) -> None:
+        """Put what the fitted estimator knows of itself into the summary."""
+        estimator, summary = self.estimator, self.summary
+        single = estimator if isinstance(estimator, Network) else getattr(estimator, "network_", None)
+        networks = getattr(estimator, "networks_", [single] if single else [])
+        summary.model = type(estimator).__name__
+        if networks:
+            sizes = "-".join(str(weights.shape[1]) for weights in networks[0].weights)
+            total = sum(len(network.flat_parameters()) for network in networks)
+            count = "one network" if len(networks) == 1 else f"{len(networks)} networks"
+            summary.model += f": {count} with layers {sizes}, {total:,} parameters"
+        if summary.task == "classification":
+            summary.classes = list(map(as_text, estimator.classes_.tolist()))
+            if len(summary.classes) == 2:
+                summary.positive = summary.classes[getattr(estimator, "positive_index_", 1)]
+                summary.threshold = round(getattr(estimator, "threshold_", 0.5), 12)
+
+    def options(self, given: Options) -> Options:
+        """The options with which to open a later file."""
+        reading = self.reading
+        names = tuple(column.name for column in reading.inputs) if reading.by_name else ()
+        # One row of text cannot show that it is no header, so a file is taken to be like the first.
+        headless = given.header_row is None and not reading.by_name and bool(reading.targets)
+        return replace(
+            given, names=names, features=reading.features, header_row=0 if headless else given.header_row
+        )
+
+    def read(
+        self, table: Table, others: Sequence[tuple[int, Column]], required: int = 0
+    ) -> Iterator[tuple[Any, Rows]]:
+        """Batches of the estimator's input, each with its `others`, of which the first few may be required."""
+        inputs = self.reading.inputs
+        places = self._places(table, [index for index, _ in others])
+        requests = [*others, *zip(places, inputs, strict=True)]
+        for rows in read_batches(table, requests, self.reading.separator, range(required)):
+            values = dict(zip((column.name for column in inputs), rows.values[len(others) :], strict=True))
+            yield values, rows
+
+    def _places(self, table: Table, others: Sequence[int]) -> list[int]:
+        reading = self.reading
+        if reading.by_name:
+            return [table.find(column.name) for column in reading.inputs]
+        names, free = reading.names, list(range(len(table.names)))
+        if len(free) != len(names) and reading.targets:
+            names = [name for name in names if name not in (target.name for target in reading.targets)]
+        elif len(free) != len(names):
+            free = [index for index in free if index not in others]
+        if len(free) != len(names):
+            raise ValueError(
+                f"{table.name} has {len(table.names)} columns. This model's columns have no names, so it needs "
+                f"its {len(names)} in their first order, and otherwise only the target."
+            )
+        places = dict(zip(names, free, strict=True))
+        return [places[column.name] for column in reading.inputs]
+
+    def call(self, method: str, X: dict[str, NDArray[Any]], *arguments: Any) -> NDArray[Any]:
+        """The estimator's `predict`, or a method like it."""
+        if hasattr(self.estimator, "columns_"):
+            return np.asarray(getattr(self.estimator, method)(X, *arguments))
+        for name, values in X.items():
+            if not np.isfinite(values).all():
+                raise ValueError(
+                    f"Column {name!r} has a missing or infinite value, which this model cannot take."
+                )
+        with warnings.catch_warnings():
+            # The columns were matched by name when they were read.
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            return np.asarray(getattr(self.estimator, method)(np.column_stack(list(X.values())), *arguments))
+
+    def scores(self, X: dict[str, NDArray[Any]]) -> NDArray[np.float64]:
+        """Probabilities or predicted values, with a column for each class or target."""
+        values = self.call("predict_proba" if self.summary.classes else "predict", X)
+        return values.reshape(len(values), -1)
+
+    def decide(self, probabilities: NDArray[np.float64]) -> NDArray[np.intp]:
+        """Each row's predicted class, as a place in the summary's classes."""
+        if getattr(self.estimator, "_is_multilabel", False):
+            raise UsageError("This model gives several labels a row, which only Python can use.")
+        chosen: NDArray[np.intp] = np.argmax(
+            probabilities * getattr(self.estimator, "decision_weights_", 1), axis=1
+        )
+        return chosen
+
+    def outcome(self, actual: Sequence[NDArray[Any]], scores: NDArray[np.float64], queries: Any) -> Outcome:
+        """`scores` beside the true values, which have an array for each target."""
+        summary, usual = self.summary, self.reading.usual
+        if summary.task == "ranking":
+            return Rankings(actual[0], scores.ravel(), queries)
+        if summary.classes is None:
+            truth = np.column_stack(actual)
+            return Values(summary.target, truth, scores, np.array(usual) if usual else truth.mean(axis=0))
+        # A class that the model never saw gets a place after the others, and a probability of 0.
+        places = {name: place for place, name in enumerate(summary.classes)}
+        labels = actual[0].tolist()
+        codes_of = {label: places.setdefault(as_text(label), len(places)) for label in dict.fromkeys(labels)}
+        codes, unseen = np.array([codes_of[label] for label in labels]), len(places) - len(summary.classes)
+        if unseen > max(100, len(summary.classes)):
+            raise ValueError(f"The target has {unseen:,} classes that the model never saw. Check --target.")
+        shares = (
+            np.pad(usual, (0, unseen)) if usual else np.bincount(codes, minlength=len(places)) / len(codes)
+        )
+        positive = None if summary.positive is None else places[summary.positive]
+        padded = np.pad(scores, ((0, 0), (0, unseen)))
+        return Classes(list(places), codes, self.decide(scores), padded, shares, positive)

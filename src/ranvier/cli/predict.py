@@ -1,0 +1,137 @@
+"""`ranvier predict`."""
+
+import itertools
+import pickle
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.cli.mistakes import UsageError, check_paths, say
+from ranvier.cli.model import Model
+from ranvier.cli.roles import find_column
+from ranvier.cli.summary import counted
+from ranvier.formats.tables import Column, Options, Table, open_table, table_writer
+from ranvier.formats.tables.cells import clean, fold, shown
+from ranvier.metrics import Queries
+
+Batch = dict[str, NDArray[Any]]
+
+_BATCH_VALUES = 1 << 21
+
+
+def run_predict(
+    path: Path,
+    data: Path,
+    options: Options,
+    output: Path | None,
+    keep: list[str],
+    probabilities: bool,
+    interval: float | None,
+) -> None:
+    output = None if str(output) == "-" else output
+    if output and output.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".rvn"):
+        raise UsageError(f"Predictions are written as .csv, .tsv, .gz or .parquet, not as {output.suffix}.")
+    check_paths([path, data], [output])
+    model = Model.load(path)
+    if probabilities and not model.summary.classes:
+        raise UsageError(
+            f"--probabilities is for classification, and this model is for {model.summary.task}."
+        )
+    if interval and not hasattr(model.estimator, "predict_interval"):
+        raise UsageError("--interval is for regression models from `ranvier train` or TabularRegressor.")
+    skipped, unreadable, written = Counter[str](), Counter[str](), 0
+    with open_table(data, model.options(options)) as table, table_writer(output) as write:
+        query, *ids = _ranking_ids(model, table)
+        kept = dict.fromkeys([*([] if query is None else [query]), *ids])
+        kept |= dict.fromkeys(find_column(table, name, "--keep") for name in keep)
+        names = [table.names[index] for index in kept]
+
+        def batches() -> Iterator[Batch]:
+            step = max(
+                _BATCH_VALUES // max(len(model.summary.classes or ()), len(model.reading.inputs), 16), 1
+            )
+            for X, rows in model.read(table, [(index, Column(table.names[index], "text")) for index in kept]):
+                skipped.update(rows.skipped)
+                unreadable.update(rows.unreadable)
+                for start in range(0, len(rows), step):
+                    part = slice(start, start + step)
+                    results = _results(model, {name: X[name][part] for name in X}, probabilities, interval)
+                    _check_names(names, [*results, *["rank"] * (query is not None)])
+                    yield {
+                        name: values[part] for name, values in zip(names, rows.values, strict=False)
+                    } | results
+
+        for batch in batches() if query is None else _ranked(batches(), table.names[query]):
+            write(batch)
+            written += len(next(iter(batch.values())))
+        if not written:
+            raise ValueError(f"{table.name} has no rows of data.")
+    for note in table.notes:
+        say(f"{note}.")
+    if skipped:
+        say(f"Left out: {counted(skipped)}.")
+    for name, count in unreadable.items():
+        say(f"Column {shown(name)}: {count:,} unreadable, taken as missing.")
+    if output:
+        say(f"Wrote {written:,} predictions to {output}.")
+
+
+def _results(model: Model, X: Batch, probabilities: bool, interval: float | None) -> Batch:
+    if classes := model.summary.classes:
+        scores = model.scores(X)
+        results = {"prediction": np.array(classes, object)[model.decide(scores)]}
+        if probabilities:
+            results |= {f"probability_{name}": values for name, values in zip(classes, scores.T, strict=True)}
+        return results
+    columns = {"prediction": model.scores(X)}
+    if interval:
+        bounds = model.call("predict_interval", X, interval).reshape(*columns["prediction"].shape, 2)
+        columns |= {"lower": bounds[..., 0], "upper": bounds[..., 1]}
+    count = columns["prediction"].shape[1]
+    endings = [f"_{name}" for name in model.summary.target or range(1, count + 1)] if count > 1 else [""]
+    return {
+        name + ending: columns[name][:, place] for place, ending in enumerate(endings) for name in columns
+    }
+
+
+def _check_names(kept: Sequence[str], results: Sequence[str]) -> None:
+    if clash := set(map(fold, kept)) & set(map(fold, results)):
+        raise UsageError(
+            f"--keep: the output has its own column {shown(clash.pop())}. Rename the one in the file."
+        )
+
+
+def _ranking_ids(model: Model, table: Table) -> tuple[int | None, *tuple[int, ...]]:
+    """A ranker's query column, or None, and its document column if the file has that."""
+    reading, fixed = model.reading, table.roles if model.summary.task == "ranking" else {}
+    query = reading.query or next(iter(fixed.get("query", ())), None)
+    if query is None:
+        return (None,)
+    documents = [reading.document] if reading.document else fixed.get("document", [])
+    present = [name for name in documents if fold(name) in map(fold, table.names)]
+    return table.find(query), *map(table.find, present)
+
+
+def _ranked(batches: Iterator[Batch], query: str) -> Iterator[Batch]:
+    """Add each row's rank in its query. A query's rows may lie anywhere, so the batches wait on disk."""
+    numbers: dict[str, int] = defaultdict(itertools.count().__next__)
+    codes, scores = [], []
+    with tempfile.TemporaryFile() as waiting:
+        for batch in batches:
+            codes.append(np.array([numbers[clean(text or "")] for text in batch[query].tolist()], np.int32))
+            scores.append(batch["prediction"])
+            pickle.dump(batch, waiting)
+        if not codes:
+            return
+        queries = Queries(np.concatenate(codes))
+        ranks = np.empty(len(queries.codes), np.int32)
+        # Unlike `Queries.ranking`, this leaves tied rows in the file's order.
+        ranks[np.lexsort((-np.concatenate(scores), queries.codes))] = queries.positions + 1
+        waiting.seek(0)
+        for part in np.split(ranks, np.cumsum(list(map(len, codes)))[:-1]):
+            yield pickle.load(waiting) | {"rank": part}
