@@ -21,6 +21,7 @@ _SIGNATURES = {
     "train_epoch": (c_float, c_void_p, c_void_p),
     "shuffle_train_data": (None, c_void_p),
     "run": (POINTER(c_float), c_void_p, c_void_p),
+    "randomize_weights": (None, c_void_p, c_float, c_float),
     "get_num_output": (c_uint, c_void_p),
     "set_learning_rate": (None, c_void_p, c_float),
     "set_training_algorithm": (None, c_void_p, c_uint),
@@ -53,6 +54,12 @@ def create(widths, algorithm, learning_rate=0.7, hidden=SIGMOID, output=SIGMOID)
     fann.fann_set_activation_function_hidden(network, hidden)
     fann.fann_set_activation_function_output(network, output)
     return network
+
+
+def seed_weights(network, seed):
+    """Draw FANN's default start again, repeatably. It uses the C library's generator, where seed 0 means 1."""
+    ctypes.CDLL(None).srand(seed + 1)
+    library().fann_randomize_weights(network, -0.1, 0.1)
 
 
 def training_data(X, Y):

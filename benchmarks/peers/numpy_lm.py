@@ -1,0 +1,42 @@
+"""Levenberg-Marquardt as it is usually written in NumPy, with MATLAB's damping, for tanh layers and one output."""
+
+import numpy as np
+
+
+def forward(layers, X):
+    """The inputs of each layer, and the output."""
+    levels = [X]
+    for weights, biases in layers[:-1]:
+        levels.append(np.tanh(levels[-1] @ weights + biases))
+    return levels, (levels[-1] @ layers[-1][0] + layers[-1][1])[:, 0]
+
+
+def jacobian(layers, levels):
+    deltas, columns = np.ones((len(levels[0]), 1)), []
+    for (weights, _), inputs in zip(layers[::-1], levels[::-1], strict=True):
+        columns = [(inputs[:, :, None] * deltas[:, None, :]).reshape(len(inputs), -1), deltas, *columns]
+        deltas = deltas @ weights.T * (1 - inputs**2)
+    return np.hstack(columns)
+
+
+def moved(layers, step):
+    arrays = [array for layer in layers for array in layer]
+    parts = np.split(step, np.cumsum([array.size for array in arrays])[:-1])
+    arrays = [array + part.reshape(array.shape) for array, part in zip(arrays, parts, strict=True)]
+    return list(zip(arrays[::2], arrays[1::2], strict=True))
+
+
+def iterate(layers, X, y, damping=1e-3, decrease=0.1, increase=10):
+    """Yield the layers, each a pair of weights and biases, after every successful step."""
+    levels, output = forward(layers, X)
+    while damping <= 1e10:
+        J, errors = jacobian(layers, levels), output - y
+        curvature, gradient = J.T @ J, J.T @ errors
+        while damping <= 1e10:
+            trial = moved(layers, -np.linalg.solve(curvature + damping * np.eye(len(gradient)), gradient))
+            levels, output = forward(trial, X)
+            if np.sum((output - y) ** 2) < errors @ errors:
+                layers, damping = trial, damping * decrease
+                yield layers
+                break
+            damping *= increase
