@@ -48,7 +48,7 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         training_error_: The same on the training rows.
         relative_error_: `validation_error_` as a share of each output's standard deviation.
         input_min_: With `input_max_`, the range of each input in the training rows.
-        network_: Maps `(X - input_center_) / input_scale_` to `(y - output_center_) / output_scale_`.
+        network_: Maps `X - input_center_` to `y - output_center_`. The scales are part of its weights.
         solver_: The solver that was used.
         history_: The losses of the scaled outputs, and why training stopped.
     """
@@ -83,10 +83,6 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         self.verbose = verbose
 
     @property
-    def relative_error_(self) -> Array:
-        return self.validation_error_ / _divisor(self.output_scale_)
-
-    @property
     def n_iter_(self) -> int:
         return len(self.history_)
 
@@ -103,14 +99,15 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
 
     def predict(self, X: Any) -> Array:
         """The outputs, shaped as `y` was."""
-        inputs = self._scaled(self._checked(X))
-        values: Array = self.network_.predict(inputs, n_threads=self.n_threads) * self.output_scale_
+        inputs = self._checked(X) - self.input_center_
+        values = self.network_.predict(inputs, n_threads=self.n_threads)
         values += self.output_center_
         return values[:, 0] if self._is_vector else values
 
     def jacobian(self, X: Any) -> Array:
         """The derivative of each output by each input, in their own units, with shape (rows, outputs, inputs)."""
-        return self._differentiate(self._checked(X))[1]
+        inputs = self._checked(X) - self.input_center_
+        return self.network_.jacobian(inputs, n_threads=self.n_threads)
 
     def value_and_jacobian(self, x: Any) -> tuple[Any, Array]:
         """Both at one point, a vector, in the shapes that `scipy.optimize` expects.
@@ -122,8 +119,10 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
             raise ValueError(
                 f"A point is a vector of {self.n_features_in_} inputs, not of shape {point.shape}."
             )
-        values, jacobian = self._differentiate(point)
-        return (values[0, 0], jacobian[0, 0]) if self._is_vector else (values[0], jacobian[0])
+        values, jacobian = self.network_.predict_with_jacobian(point - self.input_center_)
+        if self._is_vector:
+            return values.item() + self.output_center_.item(), jacobian[0, 0]
+        return values[0] + self.output_center_, jacobian[0]
 
     def in_range(self, X: Any) -> Array:
         """For each row, whether every input lies in the range that was trained on. Elsewhere the model guesses."""
@@ -146,14 +145,26 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
 
         self.input_min_, self.input_max_ = X.min(axis=0), X.max(axis=0)
         self.input_center_, spread = _center_and_spread(X)
-        self.input_scale_ = _divisor(spread * math.sqrt(3))  # evenly spread inputs then run from -1 to 1
-        self.output_center_, self.output_scale_ = _center_and_spread(Y)
+        self.output_center_, output_scale = _center_and_spread(Y)
+        input_scale = _divisor(spread * math.sqrt(3))  # evenly spread inputs then run from -1 to 1
         training, validation = (
-            (self._scaled(inputs), (targets - self.output_center_) / _divisor(self.output_scale_), counts)
-            for inputs, targets, counts in ((X, Y, weights), held)
-        )
-        self.network_ = self._new_network(spread > 0, Y.shape[1], Y.size, random)
-        self._train(training, validation)
+            ((inputs - self.input_center_) / input_scale, (targets - self.output_center_) / _divisor(output_scale), w)
+            for inputs, targets, w in ((X, Y, weights), held)
+        )  # fmt: skip
+        self.network_ = network = self._new_network(spread > 0, Y.shape[1], Y.size, random)
+        trainer = Trainer(network, optimizer=self._choose_solver(), n_threads=self.n_threads)
+        try:
+            self._train(trainer, training, validation)
+        finally:
+            if trainer.history or trainer.history.stopped_by:
+                self.relative_error_ = self._error(*validation) * (output_scale > 0)
+                self.validation_error_ = self.relative_error_ * output_scale
+                self.training_error_ = self._error(*training) * output_scale
+                # The centres stay outside the network, where an offset of 1e9 cannot drown a signal of 1.
+                network.weights[0][...] /= input_scale[:, None]
+                network.weights[-1][...] *= output_scale
+                network.biases[-1][...] *= output_scale
+                self.history_ = trainer.history
 
     def _hold_out(self, X: Array, random: np.random.Generator) -> Array:
         share = check_number("validation_fraction", self.validation_fraction, at_least=0, below=1)
@@ -178,74 +189,47 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
     def _new_network(self, varies: Array, outputs: int, targets: int, random: np.random.Generator) -> Network:
         sizes = self.hidden_layer_sizes
         if isinstance(sizes, str):
-            sizes = look_up(
-                "hidden_layer_sizes", sizes, {"auto": [_width(len(varies), outputs, targets)] * 2}
-            )
+            width = _width(len(varies), outputs, targets)
+            sizes = look_up("hidden_layer_sizes", sizes, {"auto": (width, width)})
         widths = [check_count("A hidden layer's size", size) for size in np.ravel(sizes).tolist()]
-        # Nothing was learned about an input that never varied, so it is left unconnected.
-        masks = [None if varies.all() else np.outer(varies, np.ones([*widths, outputs][0]))] + [None] * len(
-            widths
-        )
-        layers = [
-            Dense(units, self.activation, init="nguyen_widrow", mask=mask)
-            for units, mask in zip(widths, masks[:-1], strict=True)
-        ]
-        layers.append(Dense(outputs, mask=masks[-1]))
+        layers = [*(Dense(units, self.activation, init="nguyen_widrow") for units in widths), Dense(outputs)]
+        if not varies.all():  # nothing can be learned about such an input, so it is left unconnected
+            first = layers[0]
+            mask = np.outer(varies, np.ones(first.units))
+            layers[0] = Dense(first.units, first.activation, init=first.init, mask=mask)
         return Network(len(varies), layers, seed=int(random.integers(2**31)), dtype=_FLOAT)
 
-    def _train(self, training: tuple[Array, ...], validation: tuple[Array, ...]) -> None:
-        network = self.network_
-        automatic = "lm" if network.n_parameters <= _LARGEST_FOR_LM else "lbfgs"
+    def _choose_solver(self) -> LevenbergMarquardt | LBFGS:
+        automatic = "lm" if self.network_.n_parameters <= _LARGEST_FOR_LM else "lbfgs"
         self.solver_ = look_up("solver", self.solver, {"auto": automatic, "lm": "lm", "lbfgs": "lbfgs"})
-        solver, pace = (
-            (LevenbergMarquardt(bayesian=bool(self.bayesian)), 1)
-            if self.solver_ == "lm"
-            else (LBFGS(tolerance=0, min_change=0, memory=30, max_evaluations=2**31 - 1), _LBFGS_ITERATIONS)
-        )
-        trainer, patience = (
-            Trainer(network, optimizer=solver, n_threads=self.n_threads),
-            check_count("patience", self.patience),
-        )
+        if self.solver_ == "lm":
+            return LevenbergMarquardt(bayesian=bool(self.bayesian))
+        return LBFGS(tolerance=0, min_change=0, memory=30, max_evaluations=2**31 - 1)
+
+    def _train(self, trainer: Trainer, training: tuple[Array, ...], validation: tuple[Array, ...]) -> None:
         inputs, targets, weights = training
-        is_validated = len(validation[0]) > 0
-        try:
-            trainer.fit(
-                inputs,
-                targets,
-                pace * check_count("max_iter", self.max_iter),
-                sample_weight=weights,
-                validation=validation if is_validated else None,
-                patience=pace * patience if is_validated else None,
-                target_loss=check_number("tol", self.tol, at_least=0) ** 2 / 2,
-                time_limit=self.time_limit,
-                progress=bool(self.verbose),
-            )
-        finally:
-            if trainer.history or trainer.history.stopped_by:
-                self.training_error_, self.validation_error_ = (
-                    self._error(*training),
-                    self._error(*validation),
-                )
-                self.history_ = trainer.history
+        pace, is_validated = 1 if self.solver_ == "lm" else _LBFGS_ITERATIONS, len(validation[0]) > 0
+        trainer.fit(
+            inputs,
+            targets,
+            pace * check_count("max_iter", self.max_iter),
+            sample_weight=weights,
+            validation=validation if is_validated else None,
+            patience=pace * check_count("patience", self.patience) if is_validated else None,
+            target_loss=check_number("tol", self.tol, at_least=0) ** 2 / 2,
+            time_limit=self.time_limit,
+            progress=bool(self.verbose),
+        )
 
     def _error(self, inputs: Array, targets: Array, weights: Array) -> Array:
         if not len(inputs):
             return np.full(targets.shape[1], np.nan)
         squares = (self.network_.predict(inputs, n_threads=self.n_threads) - targets) ** 2
-        error: Array = np.sqrt(np.average(squares, axis=0, weights=weights)) * self.output_scale_
+        error: Array = np.sqrt(np.average(squares, axis=0, weights=weights))
         return error
 
-    def _differentiate(self, inputs: Array) -> tuple[Array, Array]:
-        values, jacobian = self.network_.predict_with_jacobian(self._scaled(inputs), n_threads=self.n_threads)
-        jacobian *= self.output_scale_[:, None] / self.input_scale_
-        return values * self.output_scale_ + self.output_center_, jacobian
-
-    def _scaled(self, inputs: Array) -> Array:
-        scaled: Array = (inputs - self.input_center_) / self.input_scale_
-        return scaled
-
     def _fitted_shape(self) -> tuple[int, ...]:
-        if "network_" not in vars(self):
+        if not hasattr(self, "network_"):
             check_is_fitted(self)
         return self.input_center_.shape
 
@@ -253,7 +237,7 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         """An ordinary array skips scikit-learn's checks, which cost more than a row does. The engine finds NaN."""
         shape = self._fitted_shape()
         is_ordinary = type(X) is np.ndarray and X.dtype == _FLOAT and X.shape[1:] == shape and len(X) > 0
-        return X if is_ordinary and "feature_names_in_" not in vars(self) else self._validated(X)
+        return X if is_ordinary and not hasattr(self, "feature_names_in_") else self._validated(X)
 
     def _validated(self, X: Any) -> Array:
         frame = nw.from_native(X, eager_only=True, pass_through=True)
