@@ -54,9 +54,9 @@ def _mlp(plan: Plan, mlp: Any, dtype: Real) -> Plan:
 
 
 def _surrogate(plan: Plan, model: Any, dtype: Real) -> Plan:
-    inputs = formula(lambda x: (x - model.input_center_) / model.input_scale_, plan.prediction)
+    inputs = formula(lambda x: x - model.input_center_, plan.prediction)
     outputs = through(model.network_, inputs, dtype)
-    values = formula(lambda y: y * model.output_scale_ + model.output_center_, outputs, dtype=DOUBLE)
+    values = formula(lambda y: y + model.output_center_, outputs, dtype=DOUBLE)
     return replace(plan, prediction=values, is_flat=values.width == 1)
 
 
