@@ -1,7 +1,9 @@
 """One small fitted model of each kind, with rows to predict. Their names and labels are awkward on purpose."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -9,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 import ranvier as rv
+from ranvier.estimators.tabular import recipe
 from tests.support import regression
 
 AWKWARD = ['say "hi"\\', "*/ int x; /*", "two\nlines??/", "Zürich 北京 🙂"]
@@ -95,13 +98,18 @@ RECIPES = {
         rv.TabularRegressor(**SMALL).fit(TABLE, np.column_stack([1e9 + QUANTITY, QUANTITY**2])),
         new_table(),
     ),
-    "tabular_pipeline": lambda: (_pipeline(rv.TabularRegressor(**SMALL)).fit(X, Y[:, 0]), NEW),
+    "tabular_pipeline": lambda: (
+        _pipeline(rv.TabularRegressor("fast", random_state=0)).fit(X, Y[:, :2]),
+        NEW,
+    ),
 }
 
 
 @cache
 def fitted(name):
     """The model, and new rows for it."""
-    with warnings.catch_warnings():
+    fast = recipe.RECIPES["fast"]
+    tiny = replace(fast, hidden=(9,), members=2, resolution=replace(fast.resolution, bins=5))
+    with warnings.catch_warnings(), patch.dict(recipe.RECIPES, fast=tiny):
         warnings.simplefilter("ignore", ConvergenceWarning)
         return RECIPES[name]()

@@ -1,10 +1,6 @@
 import datetime as dt
 import json
-import os
 import pkgutil
-import subprocess
-import sys
-from dataclasses import dataclass
 from decimal import Decimal
 from importlib import import_module
 
@@ -18,15 +14,9 @@ from hypothesis.extra import numpy as hnp
 import ranvier as rv
 from ranvier.encoding import Resolution, fit_encoding
 from ranvier.formats.stored import codec, registry
+from tests.formats.networks import Focal, Halving, Lion, rich_network
+from tests.formats.processes import posix, run_python
 from tests.support import regression, small_network
-
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX limits and signals")
-
-
-def run_python(code, *arguments):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-c", f"import sys, numpy as np, ranvier as rv\n{code}", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
 @pytest.fixture
@@ -36,43 +26,6 @@ def again(tmp_path):
         return rv.load(tmp_path / "model.rvn")
 
     return save_and_load
-
-
-class Swish(rv.activations.Activation):
-    def formula(self, z):
-        return z * rv.ops.sigmoid(1.5 * z)
-
-
-class Focal(rv.losses.Loss):
-    link, targets = rv.activations.Sigmoid, (0, 1)
-
-    def formula(self, output, target):
-        return (rv.ops.sigmoid(output) - target) ** 2 * (rv.ops.softplus(output) - target * output)
-
-
-@dataclass
-class Lion(rv.Optimizer):
-    learning_rate: float = 0.003
-    initial_state = (0.0,)
-    needs_whole_set = True
-
-    def update(self, p):
-        mean = 0.9 * p.state[0] + 0.1 * p.gradient
-        return [p.value - p.rate * rv.ops.sign(mean), mean]
-
-
-class Halving(rv.schedules.Schedule):
-    def factor(self, epoch, step):
-        return 0.5 ** (epoch / 3)
-
-
-def rich_network(dtype="float32"):
-    layers = [
-        rv.Dense(3, ["tanh", lambda z: z * rv.ops.sin(z), rv.activations.Sigmoid(2)], mask=np.eye(5, 3) == 0),
-        rv.Dense(4, Swish(), bias=False, dropout=0.2, rate=rv.Factors(1, 2, 3), init="uniform"),
-        rv.Dense(2, "sigmoid", shortcut=True, decay=0.5),
-    ]
-    return rv.Network(5, layers, seed=0, dtype=dtype)
 
 
 def test_another_process_predicts_the_same_bits_without_scikit_learn(tmp_path):

@@ -1,5 +1,6 @@
 import copy
 import datetime as dt
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 import ranvier as rv
 from tests.formats.models import MLP, RECIPES, SMALL, X, Y, fitted
+from tests.formats.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -30,6 +32,21 @@ def test_every_estimator_comes_back_whole(tmp_path, name):
             np.testing.assert_array_equal(
                 getattr(loaded, method)(rows), getattr(model, method)(rows), strict=True
             )
+
+
+def test_another_process_predicts_the_same_bits(tmp_path):
+    jobs, expected = [], []
+    for name in RECIPES:
+        model, rows = fitted(name)
+        method = "predict_proba" if hasattr(model, "classes_") else "predict"
+        rv.save(model, tmp_path / name)
+        jobs.append((tmp_path / name, method, rows))
+        expected.append(getattr(model, method)(rows).tobytes().hex())
+    (tmp_path / "jobs").write_bytes(pickle.dumps(jobs))
+    code = """import pathlib, pickle
+for path, method, rows in pickle.loads(pathlib.Path(sys.argv[1]).read_bytes()):
+    print(getattr(rv.load(path), method)(rows).tobytes().hex())"""
+    assert run_python(code, tmp_path / "jobs").stdout.split() == expected
 
 
 @pytest.mark.parametrize("settings", [{}, {"solver": "sgd", "learning_rate": "invscaling", "dropout": 0.2}])

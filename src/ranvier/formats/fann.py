@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -27,16 +27,24 @@ _MAX_KEYS = 1000
 
 _KEY = re.compile(rb"^([a-z_]{1,80}+)[^=\n]{0,80}=", re.MULTILINE)
 _WORD = re.compile(rb"(?:[^\s(),]|,(?=\d+[e\s]))++")
-_KNOTS = (-2.64665293, -1.47221935, -0.54930615, 0.54930615, 1.47221935, 2.64665293)
-_LEVELS = (-0.99, -0.9, -0.5, 0.5, 0.9, 0.99)
+#: Where FANN's stepwise functions meet tanh, and its values there.
+_KNOTS, _LEVELS = (0, 0.54930615, 1.47221935, 2.64665293), (0, 0.5, 0.9, 0.99)
 
 
 def _stepwise(u: Expr) -> Expr:
-    """FANN's five straight pieces along tanh, with a small jump to ±1 at each end."""
-    y = lift(1)
-    for (left, low), (right, high) in reversed(list(pairwise(zip(_KNOTS, _LEVELS, strict=True)))):
-        y = ops.where(u < right, low + (u - left) * ((high - low) / (right - left)), y)
-    return ops.where(u < _KNOTS[0], -1, y)
+    """Five straight pieces along tanh, and a small jump to ±1 at each end."""
+
+    # Choosing between constants, and not between lines, leaves code that compilers vectorise.
+    def of_piece(values: Array, beyond: float) -> Expr:
+        chosen = lift(beyond)
+        for knot, value in zip(_KNOTS[:0:-1], values[::-1], strict=True):
+            chosen = ops.where(abs(u) < knot, value, chosen)
+        return chosen
+
+    slopes = np.diff(_LEVELS) / np.diff(_KNOTS)
+    return of_piece(slopes, 0) * u + of_piece(_LEVELS[:-1] - slopes * _KNOTS[:-1], 1) * ops.where(
+        u < 0, -1, 1
+    )
 
 
 #: By FANN's number: each function's name, and its formula of the steepness times the sum.
@@ -183,10 +191,12 @@ def _activation(code: float, steepness: float) -> act.Activation:
         known = ", FANN_GAUSSIAN_STEPWISE, which FANN itself leaves unfinished" if code == 9 else ""
         raise ValueError(f"a neuron has the unknown activation function {code:g}{known}.")
     name, function = _FUNCTIONS[int(code)]
-    if code in (3, 5) and 0 < steepness <= 15:  # these are level well before FANN's limit
+    # FANN limits the steepness times the sum to ±150 / steepness. Sigmoids are level well before that.
+    is_level = code in (3, 4, 5, 6) and 0 < steepness <= 15
+    if is_level and code in (3, 5):
         return act.Sigmoid(2 * steepness) if code == 3 else act.Tanh(steepness)
     u = steepness * variable("z")
-    if steepness:
+    if steepness and not is_level:
         limit = 150 / steepness
         u = ops.clip(u, -limit, limit) if limit > 0 else ops.where(u > limit, limit, -limit)
     return act.Custom(Graph.of(function(u)), f"fann_{name}")

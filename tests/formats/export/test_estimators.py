@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import ranvier as rv
 from tests.formats.export.runners import SANITIZED, assert_close, run_c, run_onnx, run_program
-from tests.formats.models import AWKWARD, MLP, RECIPES, SMALL, TABLE, X, Y, fitted
+from tests.formats.models import AWKWARD, MLP, RECIPES, SMALL, TABLE, X, fitted
 
 
 def as_exported(values):
@@ -76,9 +76,7 @@ def test_the_jacobian_in_c_is_the_estimators_own(tmp_path, name):
 
 
 def test_the_jacobian_in_c_runs_through_scalers_bins_and_members(tmp_path):
-    model = make_pipeline(fitted("tabular_pipeline")[0][0], rv.TabularRegressor("fast", random_state=0)).fit(
-        X, Y[:, :2]
-    )
+    model, _ = fitted("tabular_pipeline")
     row, step = np.array([0.123, -0.456, 0.789, 0.0123]), 1e-7
     found = run_c(
         model, row + step * np.vstack([np.zeros(4), np.eye(4)]), tmp_path, jacobian=True, dtype="float64"

@@ -31,6 +31,17 @@ _TEMPLATES = {
 }  # fmt: skip
 _AGAINST_A_NUMBER = _TEMPLATES | {"maximum": "{0} < {1} ? {1} : {0}", "minimum": "{0} > {1} ? {1} : {0}"}
 
+PREAMBLE = """\
+#include <math.h>
+#include <stdint.h>
+
+/* GCC would otherwise unroll a short loop before it has tried to vectorise it. */
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
+#define RANVIER_KEEP_LOOP _Pragma("GCC unroll 1")
+#else
+#define RANVIER_KEEP_LOOP
+#endif"""
+
 
 def _tanh(x: Expr) -> Expr:
     """Lambert's continued fraction as one ratio, exact to float32. Unlike `tanhf`, it vectorises."""
@@ -161,7 +172,7 @@ class Body:
                 _block(
                     f"{TYPES[dtype]} sum[{count}];",
                     loop("j", 0, count, f"sum[j] = {self.read(step.start, f'{first} + j', dtype)};"),
-                    loop("i", 0, inputs, loop("j", 0, count, add)),
+                    loop("i", 0, inputs, "RANVIER_KEEP_LOOP", loop("j", 0, count, add)),
                     loop("j", 0, count, f"{out}[{first} + j] = sum[j];"),
                 )
             )

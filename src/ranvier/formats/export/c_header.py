@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from ranvier import __version__
 from ranvier.formats.atomic import atomic_write
-from ranvier.formats.export.c_code import INT, TYPES, Body, Tables, listed, literal, loop
+from ranvier.formats.export.c_code import INT, PREAMBLE, TYPES, Body, Tables, listed, literal, loop
 from ranvier.formats.export.models import plan_of
 from ranvier.formats.export.plan import DOUBLE, Plan, Step, in_sequence
 from ranvier.formats.export.slopes import Seed, slopes_of
@@ -105,7 +105,7 @@ class _Header:
         parts = [
             self._usage(),
             f"#ifndef {p}_RANVIER_H\n#define {p}_RANVIER_H",
-            "#include <math.h>\n#include <stdint.h>",
+            PREAMBLE,
             f"#define {p}_INPUTS {plan.inputs.width}\n#define {p}_OUTPUTS {self._outputs.width}",
             f"typedef {TYPES[plan.inputs.dtype]} {p}_input;\ntypedef {TYPES[self._outputs.dtype]} {p}_output;",
             *self._tables.definitions,

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from decimal import Decimal
@@ -17,6 +18,7 @@ MAX_DEPTH = 64
 MAX_TEXT_ARRAY_BYTES = 256 << 20
 #: From this length on, a sequence of numbers is a tensor, and a sequence of records is a table.
 _LONG = 32
+_TIME_TYPE, _TEXT_TYPE = re.compile(r"(datetime|timedelta)64(\[\w+\])?"), re.compile(r"[OT]|[SU][1-9][0-9]*")
 
 #: Values that are stored as text: their type, and the ways there and back.
 _SPELLED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
@@ -128,7 +130,14 @@ class _Decoder:
         if isinstance(data, list):
             return tuple(self.decode(item, depth + 1) for item in data)
         parts = {key: self.decode(value, depth + 1) for key, value in data.items()}
-        return self._assemble(parts) if "$" in parts else parts
+        value = self._assemble(parts) if "$" in parts else parts
+        if (
+            isinstance(value, np.ndarray)
+            and not value.size
+            and math.prod(filter(None, value.shape)) > 1 << 20
+        ):
+            raise ValueError(f"An empty array declares the shape {value.shape}.")
+        return value
 
     def _assemble(self, parts: dict[str, Any]) -> Any:
         match parts:
@@ -142,10 +151,10 @@ class _Decoder:
                 return array[()]
             case {"$": "tensor", "name": str(name)} if "dtype" not in parts:
                 return self.tensors.pop(name)
-            case {"$": "tensor", "name": str(name), "dtype": str(dtype)} if np.dtype(dtype).kind in "mM":
+            case {"$": "tensor", "name": str(name), "dtype": str(dtype)} if _TIME_TYPE.fullmatch(dtype):
                 return self.tensors.pop(name).astype(np.int64, casting="no").view(dtype)
             case {"$": "array", "dtype": str(dtype), "shape": tuple(shape), "items": tuple(items)}:
-                return _array_of(items, np.dtype(dtype)).reshape(shape)
+                return _array_of(items, dtype).reshape(shape)
             case {"$": "table", "of": str(name), "columns": dict(columns)}:
                 rows = zip(*columns.values(), strict=True)
                 return tuple(registry.rebuild(name, dict(zip(columns, row, strict=True))) for row in rows)
@@ -161,10 +170,10 @@ class _Decoder:
         raise ValueError(f"A value marked {parts['$']!r:.40} is of no known kind, or has the wrong parts.")
 
 
-def _array_of(items: tuple[Any, ...], dtype: np.dtype[Any]) -> Array:
-    if dtype.kind not in "OSUT" or len(items) * dtype.itemsize > MAX_TEXT_ARRAY_BYTES:
-        raise ValueError(f"An array of {len(items):,} values of {dtype} is not text, or is too large.")
-    if dtype.kind != "O" and not set(map(type, items)) <= {str, bytes}:
+def _array_of(items: tuple[Any, ...], dtype: str) -> Array:
+    if not _TEXT_TYPE.fullmatch(dtype) or len(items) * np.dtype(dtype).itemsize > MAX_TEXT_ARRAY_BYTES:
+        raise ValueError(f"An array of {len(items):,} values of {dtype:.20} is not text, or is too large.")
+    if dtype != "O" and not set(map(type, items)) <= {str, bytes}:
         raise ValueError(f"An array of {dtype} holds something other than text.")
     array = np.empty(len(items), dtype)
     for index, item in enumerate(items):
