@@ -36,9 +36,9 @@ class Workload:
 
     @property
     def learning_rate(self):
-        return {"sgd": 0.01, "momentum": 0.001}.get(self.optimizer, 0.001) * min(
-            1, 256 / max(self.widths[1:])
-        )
+        """Low enough that no contestant diverges."""
+        widest = max(self.sparse_values or self.widths[0], *self.widths[1:])
+        return {"sgd": min(0.01, 0.5 / widest), "momentum": min(0.001, 0.05 / widest)}.get(self.optimizer, min(0.001, 0.8 / widest))
 
     @property
     def flops_per_row(self):
