@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ranvier.engine.blueprint import Blueprint, Kind
 from ranvier.engine.buffers import Array, zeros
 from ranvier.engine.data import Data, Sparse, as_inputs, as_numbers
+from ranvier.engine.forward import Forward
 from ranvier.engine.sweep import Request, RowSweep, Sweeper, Want
 from ranvier.formulas import ops
 from ranvier.formulas.activations import Softmax
@@ -118,11 +119,11 @@ class Network:
 
     def predict(self, X: Any, *, n_threads: int | None = None) -> Array:
         """The outputs, with shape (rows, outputs). `X` may be sparse. A vector is one row."""
-        return self._sweep(self._prediction, self._predictors, X, n_threads)
+        return self._predictor.run(X, n_threads)
 
     def classify(self, X: Any, *, n_threads: int | None = None) -> Array:
         """The position of each row's largest output: `predict(X).argmax(axis=1)`, without storing the outputs."""
-        return self._sweep(self._choice, self._choosers, X, n_threads).ravel().astype(np.intp)
+        return self._chooser.run(X, n_threads).ravel().astype(np.intp)
 
     def activations(self, X: Any, layer: int = -2, *, n_threads: int | None = None) -> Array:
         """The outputs of one layer; by default, of the last hidden one."""
@@ -247,35 +248,19 @@ class Network:
         self.blueprint = blueprint
         self.sweeper = Sweeper(blueprint, self.storage)
         self._prediction = Request((Want("outputs", len(blueprint.layers)),))
+        self._predictor = Forward(self.sweeper, self._prediction)
         self._row_shapes = (1, self.n_inputs), (self.n_inputs,)
         # One-row programs that no thread is using, by the type of their input.
-        self._predictors: dict[np.dtype[Any], list[RowSweep]] = {real: [] for real in _REALS}
-        self._choosers: dict[np.dtype[Any], list[RowSweep]] = {real: [] for real in _REALS}
         self._differentiators: dict[np.dtype[Any], list[RowSweep]] = {real: [] for real in _REALS}
 
-    def _sweep(
-        self, request: Request, row_sweeps: dict[np.dtype[Any], list[RowSweep]], X: Any, n_threads: int | None
-    ) -> Array:
-        if type(X) is np.ndarray and X.shape in self._row_shapes and X.dtype in row_sweeps:
-            idle = row_sweeps[X.dtype]
-            try:
-                sweep = idle.pop()
-            except IndexError:
-                data = Data(np.zeros(self._row_shapes[0], X.dtype))
-                sweep = RowSweep(self.blueprint, self.storage, request, data)
-            sweep.run_row(X)
-            result = sweep.results[0].copy()
-            idle.append(sweep)
-            return result
-        return self.sweeper.run(request, Data(as_inputs(X, self.blueprint)), n_threads)[0]
-
     @cached_property
-    def _choice(self) -> Request:
+    def _chooser(self) -> Forward:
         """The first position of the largest output, as a row's "loss". It is a valid one even among NaNs."""
         last, z = self.layers[-1], variable("z")
         outputs = z if isinstance(last.activation, Softmax) else last.activation.formula(z)
         from_end = ops.where(outputs >= ops.row_max(outputs), ops.per_unit(reversed(range(last.units))), 0)
-        return Request((Want("loss", 0),), Graph.of(last.units - 1 - ops.row_max(from_end), slopes=False))
+        position = Graph.of(last.units - 1 - ops.row_max(from_end), slopes=False)
+        return Forward(self.sweeper, Request((Want("loss", 0),), position))
 
     def _draw(self, random: "np.random.Generator") -> None:
         for layer, weights, biases in zip(self.layers, self.weights, self.biases, strict=True):

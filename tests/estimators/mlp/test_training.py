@@ -61,9 +61,12 @@ def test_early_stopping_on_five_rows_names_the_cause(kind):
 
 
 @pytest.mark.parametrize("early_stopping", [False, True])
-def test_divergence_says_what_to_change_and_leaves_no_model(early_stopping):
-    X, y = problem("regression")
-    mlp = rv.MLPRegressor(solver="sgd", learning_rate_init=10, early_stopping=early_stopping, random_state=0)
+@pytest.mark.parametrize("rows", [50, 1000])
+@pytest.mark.parametrize("kind", ["regression", "binary", "multiclass"])
+def test_divergence_says_what_to_change_and_leaves_no_model(kind, rows, early_stopping):
+    X, y = problem(kind, rows)
+    mlp = make(kind, solver="sgd", learning_rate_init=10, early_stopping=early_stopping, max_iter=200)
+    mlp.set_params(hidden_layer_sizes=100)
     advice = (
         r"^Solver produced non-finite.*\nTraining diverged.*\nLower learning_rate_init \(now 10\) or scale"
     )

@@ -19,7 +19,7 @@ SPARSE_FORMATS = ("csr", "csc")
 #: The most cells that are made dense without a look at whether their columns are sparse.
 _SMALL_FRAME = 1 << 16
 #: Attributes that only save time, and are no part of the state.
-_CACHES = ("_link", "_mirror", "_online")
+_CACHES = ("_link", "_mirror", "_online", "_seeded")
 
 
 class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  # type: ignore[misc]
@@ -133,6 +133,8 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
                 hasattr(X, "to_numpy") and hasattr(X, "columns") and math.prod(X.shape) <= _SMALL_FRAME
             )
             X = X.to_numpy() if is_small_frame and list(X.columns) == names.tolist() else None
-        elif type(X) is list:
-            X = np.asarray(X)
+        elif type(X) is not np.ndarray:
+            if getattr(X, "format", None) == "csr" and X.ndim == 2 and X.dtype.kind in "fiub":
+                return X
+            X = np.asarray(X) if type(X) is list else None
         return X if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub" else None

@@ -45,15 +45,15 @@ class Online:
                 if sample_weight.shape != X.shape[:1] or not sample_weight.any():
                     return False
             targets = self._encode(y)
-            if targets is None or mlp._batch_rows(len(X)) < len(X):
+            if targets is None or mlp._batch_rows(len(y)) < len(y):
                 return False
             self.step(mlp, X, targets, sample_weight)
         except (TypeError, ValueError):
             return False
         return True
 
-    def step(self, mlp: "BaseMLP", X: Array, targets: Array, weights: Array | None) -> None:
-        stepper, rows = self._stepper, len(X)
+    def step(self, mlp: "BaseMLP", X: Any, targets: Array, weights: Array | None) -> None:
+        stepper, rows = self._stepper, len(targets)
         loss = stepper.step(X, targets) if weights is None else stepper.step(X, targets, weights, None)
         if rows > 1:
             mlp._skip_shuffles(rows, 1)

@@ -24,6 +24,19 @@ def test_classify_gives_the_first_position_of_the_largest_output(outputs, rows, 
     assert_array_equal(net.classify(scipy.sparse.csr_array(X)), expected)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_small_calls_of_changing_sizes_give_the_bits_of_the_long_way(dtype):
+    net = rv.Network(4, [rv.Dense(6, "tanh"), rv.Dense(3, "softmax")], seed=0, dtype=dtype)
+    X = np.random.default_rng(0).normal(size=(70, 4))
+    sizes = [64, 5, 1, 3, 2, 65, 4, 64, 1]
+    results = [net.predict(X[-rows:]) for rows in sizes]
+    for rows, result in zip(sizes, results, strict=True):
+        assert_array_equal(result, net.predict(X[-rows:].tolist()), strict=True)
+    with pytest.raises(ValueError, match="infinity at row 8, column 0"):
+        net.predict(np.r_[X[:8], [[np.inf] * 4]])
+    assert_array_equal(net.predict(X[-5:]), results[1])
+
+
 def test_classify_refuses_nan_inputs_and_stays_in_range_when_outputs_overflow():
     net = rv.Network(2, [rv.Dense(3)], parameters=[1e30] * 3 + [-1e30] * 3 + [0] * 3)
     assert net.classify([1e30, 1e30])[0] in range(3)

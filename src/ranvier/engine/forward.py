@@ -1,0 +1,67 @@
+"""Requests that need only inputs, with a short way for the small arrays of serving and control."""
+
+from typing import Any
+
+import numpy as np
+
+from ranvier.engine.buffers import Array
+from ranvier.engine.circuit import FEW_ROWS
+from ranvier.engine.data import Data, as_inputs
+from ranvier.engine.sweep import Request, RowSweep, Sweeper
+
+#: Up to this many rows and multiply-adds, copying costs less than binding, and threads cannot help.
+_SMALL_ROWS, _SMALL_COST = 64, 3_000_000
+
+
+class _BatchSweep(RowSweep):
+    def run_rows(self, rows: Array) -> Array:
+        """The result for any number of rows up to that of the bound data."""
+        count = self._rows[0] = len(rows)
+        self._inputs[:count] = rows
+        self._run()
+        if self._alarm_view[0]:
+            self._explain(self._data)
+        return self.results[0][:count].copy()
+
+
+class Forward:
+    """Answers one request with one want. Calls from several threads each get buffers of their own."""
+
+    def __init__(self, sweeper: Sweeper, request: Request) -> None:
+        self._sweeper, self._request, self._width = sweeper, request, sweeper.blueprint.widths[0]
+        self._most_rows = min(_SMALL_ROWS, int(_SMALL_COST / sweeper.blueprint.cost()))
+        #: For each small shape and type that has come: the rows that its programs have room for, and the idle ones.
+        self._pools: dict[object, tuple[int, list[_BatchSweep]]] = {}
+
+    def run(self, X: Any, n_threads: int | None) -> Array:
+        pool = type(X) is np.ndarray and (self._pools.get((X.shape, X.dtype)) or self._open_pool(X))
+        if not pool:
+            return self._sweeper.run(self._request, Data(as_inputs(X, self._sweeper.blueprint)), n_threads)[0]
+        room, idle = pool
+        try:
+            sweep = idle.pop()
+        except IndexError:
+            data = Data(np.zeros((room, self._width), X.dtype))
+            sweep = _BatchSweep(self._sweeper.blueprint, self._sweeper.parameters, self._request, data)
+        if room == 1:
+            sweep.run_row(X)
+            result = sweep.results[0].copy()
+        else:
+            result = sweep.run_rows(X)
+        idle.append(sweep)
+        return result
+
+    def _open_pool(self, X: Array) -> tuple[int, list[_BatchSweep]] | None:
+        rows = len(X) if X.ndim == 2 else 1
+        is_real = X.dtype in (np.float32, np.float64)
+        if not (
+            is_real
+            and X.shape in ((rows, self._width), (self._width,))
+            and 0 < rows <= max(1, self._most_rows)
+        ):
+            return None
+        room = 1 if rows == 1 else FEW_ROWS if rows <= FEW_ROWS else self._most_rows
+        pool = self._pools[X.shape, X.dtype] = self._pools.setdefault(
+            ((room, self._width), X.dtype), (room, [])
+        )
+        return pool
