@@ -38,7 +38,9 @@ class Workload:
     def learning_rate(self):
         """Low enough that no contestant diverges."""
         widest = max(self.sparse_values or self.widths[0], *self.widths[1:])
-        return {"sgd": min(0.01, 0.5 / widest), "momentum": min(0.001, 0.05 / widest)}.get(self.optimizer, min(0.001, 0.8 / widest))
+        return {"sgd": min(0.01, 0.5 / widest), "momentum": min(0.001, 0.05 / widest)}.get(
+            self.optimizer, min(0.001, 0.8 / widest)
+        )
 
     @property
     def flops_per_row(self):

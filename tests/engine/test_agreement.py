@@ -15,7 +15,7 @@ from ranvier.engine.vector.builder import Target
 WIDTHS = st.one_of(st.integers(1, 40), st.sampled_from([64, 100, 129, 300]))
 CASES = st.fixed_dictionaries(
     {
-        "widths": st.lists(WIDTHS, min_size=2, max_size=5),
+        "widths": st.lists(st.one_of(st.just(1), WIDTHS), min_size=2, max_size=5),
         "rows": st.one_of(st.integers(1, 70), st.sampled_from([133, 700])),
         "batch_size": st.sampled_from([1, 2, 5, 32, 33, 130, None]),
         "dtype": st.sampled_from(["float32", "float64"]),

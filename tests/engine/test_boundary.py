@@ -158,3 +158,28 @@ def test_very_wide_sparse_inputs_are_never_made_dense():
         net.predict(X)
 
     assert peak_memory(fit_and_predict) < 1e8
+
+
+@pytest.mark.parametrize("value", [np.nan, 1e300])
+def test_a_bad_value_at_the_end_of_large_inputs_is_found_before_training(value):
+    X = np.zeros((2_000_000, 5))
+    X[-1, 4] = value
+    trainer = rv.Trainer(small_network(outputs=1, dtype="float32"))
+    with pytest.raises(ValueError, match="at row 1999999, column 4"):
+        trainer.fit(X, np.zeros(len(X)))
+    assert trainer.steps == 0
+
+
+def test_a_memory_mapped_file_of_any_type_and_order_trains_without_a_copy(tmp_path):
+    values = np.random.default_rng(0).integers(256, size=(200_000, 50))
+    np.save(tmp_path / "rows.npy", np.asfortranarray(values, np.uint8))
+    X, y, reached = np.load(tmp_path / "rows.npy", mmap_mode="r"), values[:, 0] / 256, []
+
+    def fit(inputs):
+        net = rv.Network(50, [rv.Dense(1)], seed=0)
+        rv.Trainer(net, batch_size=256, seed=0).fit(inputs, y, 1)
+        reached.append(net.flat_parameters())
+
+    assert peak_memory(lambda: fit(X)) < X.nbytes / 4
+    fit(values.astype(np.float32))
+    np.testing.assert_array_equal(reached[0], reached[-1])

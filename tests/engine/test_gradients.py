@@ -126,3 +126,14 @@ def test_the_jacobian_agrees_with_finite_differences(layers):
     value, jacobian = net.predict_with_jacobian(X[0])
     np.testing.assert_allclose(jacobian, expected[:1], atol=1e-8)
     np.testing.assert_array_equal(value, net.predict(X[:1]))
+
+
+@pytest.mark.parametrize("rows", [1, 11, 130, 600])
+@pytest.mark.parametrize("hidden", [[], [rv.Dense(19, "relu")]])
+@pytest.mark.parametrize("stored_as", [np.asarray, sparse.csr_array])
+def test_a_single_output_has_an_exact_gradient_and_the_same_value_in_any_batch(rows, hidden, stored_as):
+    inputs, targets = regression(rows, outputs=1)
+    net = rv.Network(5, [*hidden, rv.Dense(1, "tanh")], seed=1, dtype="float64")
+    np.testing.assert_allclose(net.predict(stored_as(inputs)), plain_predict(net, inputs), atol=1e-12)
+    np.testing.assert_array_equal(net.predict(inputs)[0], net.predict(inputs[0])[0])
+    assert_gradient_is_exact(rv.Trainer(net, l2=0.1), stored_as(inputs), targets)

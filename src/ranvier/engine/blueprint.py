@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ranvier.engine.buffers import Array, padded
+from ranvier.engine.buffers import LINE, Array, padded
 from ranvier.formulas.layers import Layer
 
 Kind = Literal["weights", "biases", "scales"]
@@ -38,38 +38,47 @@ class Blueprint:
         self.sources = [
             range(0 if layer.shortcut else index, index + 1) for index, layer in enumerate(layers)
         ]
+        #: The rows of each layer's weights.
+        self.fan_ins = [
+            sum(self.widths[level] for level in levels) + sum(layer.sizes) - len(layer.sizes)
+            for layer, levels in zip(layers, self.sources, strict=True)
+        ]
         self.regions: list[dict[Kind, Region]] = []
         self.size = 0
-        for index, layer in enumerate(layers):
-            fan_in = (
-                sum(self.widths[level] for level in self.sources[index]) + sum(layer.sizes) - len(layer.sizes)
-            )
+        for index, (layer, fan_in) in enumerate(zip(layers, self.fan_ins, strict=True)):
             self._check(index, fan_in)
             stride = padded(layer.units, dtype)
-            self.regions.append({"weights": self._claim(fan_in, stride), "biases": self._claim(1, stride)})
+            shape = (
+                (1, padded(fan_in + LINE // dtype.itemsize, dtype))
+                if self.is_lying(index)
+                else (fan_in, stride)
+            )
+            self.regions.append({"weights": self._claim(*shape), "biases": self._claim(1, stride)})
             if layer.scaled:
                 self.regions[-1]["scales"] = self._claim(fan_in, 1)
 
+    def is_lying(self, index: int) -> bool:
+        """Whether the layer's weights are stored as one row, with a line to spare.
+
+        That suits a plain last layer of one unit, which would otherwise fill one lane of each vector.
+        """
+        layer = self.layers[index]
+        is_plain = layer.mask is None and not (layer.shortcut or layer.sizes or layer.scaled)
+        return is_plain and layer.units == 1 and index == len(self.layers) - 1
+
     def view(self, flat: Array, index: int, kind: Kind) -> Array:
         """One layer's part of `flat`, without padding: a matrix for weights, and otherwise a vector."""
-        matrix = self.regions[index][kind].of(flat)
-        if kind == "scales":
-            return matrix[:, 0]
-        return (
-            matrix[:, : self.layers[index].units]
-            if kind == "weights"
-            else matrix[0, : self.layers[index].units]
-        )
+        matrix, units = self.regions[index][kind].of(flat), self.layers[index].units
+        if kind == "weights":
+            return (matrix.T if self.is_lying(index) else matrix)[: self.fan_ins[index], :units]
+        return matrix[:, 0] if kind == "scales" else matrix[0, :units]
 
     def cost(self, sparse_values: float | None = None) -> float:
         """About how many multiply-adds take one row forward, if it has that many values or else is dense."""
-        first = self.layers[0]
-        dense_values = self.widths[0] + sum(first.ordered)
-        fan_ins = [dense_values if sparse_values is None else sparse_values]
-        fan_ins += [regions["weights"].rows for regions in self.regions[1:]]
+        values = self.widths[0] + sum(self.layers[0].ordered) if sparse_values is None else sparse_values
         return sum(
-            (fan_in + 16) * regions["biases"].stride
-            for fan_in, regions in zip(fan_ins, self.regions, strict=True)
+            (fan_in + 16) * (4 if self.is_lying(index) else self.regions[index]["biases"].stride)
+            for index, fan_in in enumerate([values, *self.fan_ins[1:]])
         )
 
     def _claim(self, rows: int, stride: int) -> Region:

@@ -10,7 +10,7 @@ from ranvier.engine.blueprint import Blueprint
 from ranvier.engine.buffers import LINE, Array, cell, constant, padded, zeros
 from ranvier.engine.program import Pass, Phase, Slot, Stage, Whole
 from ranvier.engine.stages.apply import Apply, Noise, apply_to_units
-from ranvier.engine.stages.products import DotProducts, Ending, Product, Transpose
+from ranvier.engine.stages.products import DotProducts, Ending, Product, RowDots, Transpose
 from ranvier.engine.stages.sparse import Accumulate, Locate, SparseProduct
 from ranvier.formulas import ops
 from ranvier.formulas.calculus import couples_units, gradient
@@ -93,9 +93,14 @@ class Circuit:
             is_hidden = index + 1 < depth
             ending = Ending.CLAMP if is_hidden and self._is_clamped(index) else Ending.PLAIN
             for link in self.links[index]:
-                weights = Whole(self.weights[index][link.rows])
+                is_lying = self.blueprint.is_lying(index)
+                weights = Whole((self.weights[index].T if is_lying else self.weights[index])[link.rows])
                 if link.is_sparse:
                     yield SparseProduct(*self.pairs, weights, start, out, units)
+                elif is_lying:
+                    yield RowDots(
+                        self.levels[link.level], Whole(self.weights[index][0]), Whole(start), out, link.fan_in
+                    )
                 else:
                     own_ending = ending if link is self.links[index][-1] else Ending.PLAIN
                     yield Product(
@@ -139,7 +144,9 @@ class Circuit:
             for link in readers:
                 kind: type[Product] = DotProducts
                 weights = self.weights[link.layer][link.rows]
-                if self.shape[-1] > FEW_ROWS:
+                if self.blueprint.is_lying(link.layer):
+                    kind, weights = Product, self.weights[link.layer]
+                elif self.shape[-1] > FEW_ROWS:
                     shape = (weights.shape[1], out.shape[-1])
                     kind, weights = Product, self._transposed.setdefault(link[:2], zeros(shape, out.dtype))
                 above, depth = self.deltas[link.layer + 1], constant(widths[link.layer + 1])

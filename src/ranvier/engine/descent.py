@@ -220,11 +220,7 @@ class Descent:
 
     def undo(self) -> None:
         """Take back the last step of a guarded program."""
-        for index, layer in enumerate(self._blueprint.layers):
-            for kind, region in self._blueprint.regions[index].items():
-                if not layer.frozen and (layer.bias or kind != "biases"):
-                    for array, old in zip(self._arrays, self._updates.undo, strict=True):
-                        region.of(array)[...] = region.of(old)
+        self._updates.undo()
 
     def _bind_rows(self, data: Data) -> None:
         self._feed.bind(data)

@@ -11,7 +11,7 @@ from ranvier.engine.buffers import LINE, Array, cell, zeros
 from ranvier.engine.circuit import Circuit, Link
 from ranvier.engine.program import Pass, Phase, Stage, Transposed, Whole, serial
 from ranvier.engine.stages.apply import Apply
-from ranvier.engine.stages.products import AddUp, Product
+from ranvier.engine.stages.products import AddUp, Ending, Product
 from ranvier.engine.stages.sparse import SparseGradient
 from ranvier.engine.stages.transfer import Total
 from ranvier.formulas import ops
@@ -25,7 +25,7 @@ _PANEL_BYTES = 1 << 14
 class Recipe(NamedTuple):
     """What the update of any parameter involves."""
 
-    #: Over the fields of `optimizers.Parameter`; and over the cells of `Updates.cells`, in place of `step`.
+    #: Over the fields of `optimizers.Parameter`; and over the cells that `Updates` is given, in place of `step`.
     rule: Graph
     has_l2: bool
     is_clipped: bool
@@ -46,6 +46,24 @@ class _Group(NamedTuple):
     is_scaled: bool = False
 
 
+class _Part(NamedTuple):
+    """Rows of one stored matrix of parameters. Their gradient is `left.T @ right`, over the rows of a block."""
+
+    layer: int
+    kind: Kind
+    rows: slice
+    height: int
+    width: int
+    left: Array
+    right: Array
+    #: For weights, the link that they serve.
+    link: Link | None = None
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.link is not None and self.link.is_sparse
+
+
 class Updates:
     """Builds the phases that take `circuit`'s deltas to new values of `arrays`.
 
@@ -60,238 +78,209 @@ class Updates:
         self, circuit: Circuit, recipe: Recipe, arrays: Sequence[Array], cells: dict[str, Array],
         rows: Array, threads: int, *, spans_blocks: bool, pieces: int = 0,
     ) -> None:  # fmt: skip
-        blueprint = circuit.blueprint
-        self._circuit, self._recipe, self._arrays, self.cells = circuit, recipe, arrays, cells
-        self._rows, self._threads = rows, threads
+        self._circuit, self._blueprint, self._recipe = circuit, circuit.blueprint, recipe
+        self._arrays, self._cells, self._rows, self._threads = arrays, cells, rows, threads
         self._stores_all = spans_blocks or recipe.is_clipped
-        self._layers = [index for index, layer in enumerate(blueprint.layers) if not layer.frozen]
-        self._links = [link for index in self._layers for link in circuit.links[index]]
-        self._biased = [index for index in self._layers if blueprint.layers[index].bias]
-        is_needed = self._stores_all or any(map(self._is_stored, self._links))
-        self.stored = zeros((blueprint.size if is_needed else 0,), blueprint.dtype)
-        self._shares = zeros((pieces, blueprint.size), blueprint.dtype)
-        self.undo = zeros((len(arrays) if recipe.is_guarded else 0, blueprint.size), blueprint.dtype)
+        self._parts = list(_parts(circuit))
+        size, dtype = self._blueprint.size, self._blueprint.dtype
+        self.stored = zeros((size if any(map(self._is_stored, self._parts)) else 0,), dtype)
+        self._shares = zeros((pieces, size), dtype)
+        self._undo = zeros((len(arrays) if recipe.is_guarded else 0, size), dtype)
         # Sums over the parameters are made row by row and totalled in order, whichever thread made them.
-        height = sum(region.rows for regions in blueprint.regions for region in regions.values())
-        self._columns = {name: zeros((height, 1), blueprint.dtype) for name in ("squares", "norms", "checks")}
+        height = sum(region.rows for regions in self._blueprint.regions for region in regions.values())
+        self._columns = {name: zeros((height, 1), dtype) for name in ("squares", "norms", "checks", "scales")}
         self._filled = dict.fromkeys(self._columns, 0)
-        self._scale_gradient = zeros(
-            (blueprint.regions[0]["weights"].rows if blueprint.layers[0].scaled else 0, 1), blueprint.dtype
-        )
 
     def share(self) -> Iterator[Stage]:
-        """Stages over a piece's rows that make its share of each dense gradient."""
-        circuit = self._circuit
-        ones = np.ones((*circuit.shape, 1), circuit.zero.dtype)
-        dense = [
-            (link.layer, "weights", link.rows, circuit.levels[link.level][:, : link.fan_in])
-            for link in self._links
-            if not link.is_sparse
-        ]
-        for index, kind, rows, sources in dense + [
-            (index, "biases", slice(None), ones) for index in self._biased
-        ]:
-            out, units = (
-                circuit.blueprint.regions[index][kind].of(self._shares)[:, rows],
-                circuit.blueprint.widths[index + 1],
-            )
+        """Stages over a piece's rows that make its share of each gradient."""
+        zero = self._circuit.zero
+        for part in self._parts:
+            left, out = Transposed(part.left[:, : part.height]), Whole(self._of(part, self._shares))
             yield Product(
-                Transposed(sources),
-                circuit.deltas[index + 1],
-                circuit.zero,
-                Whole(out),
-                circuit.zero,
-                0,
-                self._rows,
-                units,
-                sources.shape[1],
+                left, part.right, zero, out, zero, Ending.PLAIN, self._rows, part.width, part.height
             )
 
     def accumulate(self) -> Phase:
         """Add a block's share to the gradients that are stored."""
         passes = []
-        for link in filter(self._is_stored, self._links):
-            out = self._stored(link.layer, "weights")[link.rows]
-            passes.append(self._circuit.over(link, [self._weight_gradient(link, out, out)]))
-        if self._stores_all:
-            outs = {index: self._stored(index, "biases") for index in self._biased}
-            passes.append(Pass([self._bias_gradient(index, out, out) for index, out in outs.items()]))
+        for part in filter(self._is_stored, self._parts):
+            out = self._of(part, self.stored)
+            if part.is_sparse:
+                passes.append(self._scatter(part, out))
+            else:
+                passes.append(self._over(part, [self._gradient(part, out, out)]))
         return Phase(passes)
 
     def apply(self, clip_norm: float | None, *, derive: bool) -> list[Phase]:
         """Update every parameter. With `derive`, also bring the circuit's copies of the weights up to date."""
-        circuit, phases = self._circuit, []
-        if 0 in self._layers and any(circuit.blueprint.layers[0].ordered):
-            phases.append(circuit.cumulate(self._stored(0, "weights"), -1))
+        circuit, first = self._circuit, self._blueprint.layers[0]
+        has_sums = any(first.ordered) and not first.frozen
+        phases = (
+            [circuit.cumulate(self._blueprint.regions[0]["weights"].of(self.stored), -1)] if has_sums else []
+        )
         if clip_norm is not None:
             phases += self._clip(clip_norm)
         passes = []
-        for link in self._links:
-            grain = self._grain(link)
-            stages = [*self._update_link(link, grain), *(circuit.derive(link) if derive else ())]
-            passes.append(circuit.over(link, stages, grain))
-        phases.append(
-            Phase([*passes, Pass([stage for index in self._biased for stage in self._update_biases(index)])])
-        )
-        if derive and 0 in self._layers:
-            phases.append(circuit.cumulate(circuit.weights[0], 1))
-        return phases
+        for part in self._parts:
+            stages = [*self._update_part(part), *(circuit.derive(part.link) if derive and part.link else ())]
+            passes.append(self._over(part, stages)._replace(grain=self._grain(part)))
+        return [
+            *phases,
+            Phase(passes),
+            *([circuit.cumulate(circuit.weights[0], 1)] if has_sums and derive else []),
+        ]
 
     def total(self, name: str, factor: Array, out: Array) -> Stage:
         """Add up one of the sums that the updates make: "squares" of penalised weights, or a guard's "checks"."""
         return Total(Whole(self._columns[name]), cell(self._filled[name]), factor, out)
 
-    def _update_link(self, link: Link, grain: int) -> Iterator[Stage]:
-        circuit, group = self._circuit, self._weight_group(link)
-        if group.is_stored:
-            inputs = self._stored_inputs(link)
-            if group.is_scaled and not self._recipe.is_clipped:
-                yield self._chain_to_scales(link)
-        elif group.is_outer_product:
-            inputs = {
-                "source": circuit.levels[link.level].T[: link.fan_in],
-                "delta": circuit.deltas[link.layer + 1][0],
-            }
-        else:
-            inputs = {
-                "summed": zeros(
-                    (self._threads, grain, circuit.weights[link.layer].shape[1]), circuit.zero.dtype
-                )
-            }
-            yield self._weight_gradient(link, circuit.zero, inputs["summed"])
-        if group.is_masked:
-            inputs["mask"] = circuit.masks[link.layer][link.rows]
-        yield self._update(link.layer, "weights", link.rows, group, inputs)
+    def undo(self) -> None:
+        """Take back the last update of a guarded recipe."""
+        scales = [self._scales(part) for part in self._parts if self._group(part).is_scaled]
+        for part in self._parts + scales:
+            for array, old in zip(self._arrays, self._undo, strict=True):
+                self._of(part, array)[...] = self._of(part, old)
+
+    def _update_part(self, part: _Part) -> Iterator[Stage]:
+        group, inputs = self._group(part), self._inputs(part)
+        if group.is_outer_product:
+            inputs |= {"source": part.left.T[: part.height], "delta": part.right[0]}
+        elif not group.is_stored:
+            rows = min(part.height, self._grain(part))
+            inputs["summed"] = zeros((self._threads, rows, inputs["value"].shape[1]), self._blueprint.dtype)
+            yield self._gradient(part, self._circuit.zero, inputs["summed"])
+        if group.is_scaled and not self._recipe.is_clipped:
+            yield self._chain_to_scales(part)
+        yield self._update(part, group, inputs)
         if group.is_scaled:
-            yield self._update(
-                link.layer, "scales", link.rows, _Group(), {"summed": self._scale_gradient[link.rows]}
-            )
+            yield self._update(self._scales(part), _Group(), {"summed": self._columns["scales"][part.rows]})
 
-    def _update_biases(self, index: int) -> Iterator[Stage]:
-        summed = self._circuit.deltas[index + 1]
-        if self._stores_all:
-            summed = self._stored(index, "biases")
-        elif len(summed) > 1:
-            summed = zeros((1, summed.shape[1]), summed.dtype)
-            yield self._bias_gradient(index, self._circuit.zero, summed)
-        yield self._update(
-            index, "biases", slice(None), _Group(is_stored=self._stores_all), {"summed": summed}
-        )
-
-    def _update(self, index: int, kind: Kind, rows: slice, group: _Group, inputs: dict[str, Array]) -> Stage:
-        layer, region = self._circuit.blueprint.layers[index], self._circuit.blueprint.regions[index][kind]
-        values = [region.of(array)[rows] for array in self._arrays]
-        outputs = [*values, *(region.of(array)[rows] for array in self.undo)]
+    def _update(self, part: _Part, group: _Group, inputs: dict[str, Array]) -> Stage:
+        layer, values = self._blueprint.layers[part.layer], [self._of(part, array) for array in self._arrays]
+        outputs = [*values, *self._of(part, self._undo)]
         if group.is_stored:
             outputs.append(inputs["summed"])
         if group.is_penalised:
-            outputs.append(self._claim("squares", len(values[0])))
+            outputs.append(self._claim("squares", part.height))
         if self._recipe.is_guarded:
-            outputs.append(self._claim("checks", len(values[0])))
-        factors = {"rate_factor": cell(getattr(layer.rate, kind)), "decay": cell(getattr(layer.decay, kind))}
-        inputs = inputs | self.cells | factors | dict(zip(_names(self._recipe), values, strict=True))
-        return Apply(
-            _update_graph(self._recipe, group), inputs, outputs, 1 if kind == "scales" else layer.units
-        )
+            outputs.append(self._claim("checks", part.height))
+        factors = {
+            "rate_factor": cell(getattr(layer.rate, part.kind)),
+            "decay": cell(getattr(layer.decay, part.kind)),
+        }
+        inputs = inputs | self._cells | factors | dict(zip(_names(self._recipe), values, strict=True))
+        return Apply(_update_graph(self._recipe, group), inputs, outputs, part.width)
 
     def _clip(self, limit: float) -> list[Phase]:
         """Measure the whole gradient, and set the factor that shortens it to `limit`."""
 
-        def measure(group: _Group, inputs: dict[str, Array], width: int) -> Stage:
-            slope = _mean_gradient(group)
-            norms = self._claim("norms", len(inputs["summed"]))
-            return Apply(Graph.of(ops.row_sum(slope * slope)), inputs | self.cells, [norms], width)
+        def measure(part: _Part, group: _Group, inputs: dict[str, Array]) -> Stage:
+            slope, norms = _mean_gradient(group), self._claim("norms", part.height)
+            return Apply(Graph.of(ops.row_sum(slope * slope)), inputs | self._cells, [norms], part.width)
 
-        widths, passes = self._circuit.blueprint.widths, []
-        for link in self._links:
-            group, inputs = self._weight_group(link), self._stored_inputs(link)
-            if group.is_masked:
-                inputs["mask"] = self._circuit.masks[link.layer][link.rows]
-            stages = [measure(group, inputs, widths[link.layer + 1])]
-            if group.is_scaled:
-                stages += [
-                    self._chain_to_scales(link),
-                    measure(_Group(), {"summed": self._scale_gradient[link.rows]}, 1),
-                ]
-            passes.append(self._circuit.over(link, stages))
-        passes.append(
-            Pass(
-                [
-                    measure(_Group(), {"summed": self._stored(i, "biases")}, widths[i + 1])
-                    for i in self._biased
-                ]
-            )
-        )
+        passes = []
+        for part in self._parts:
+            stages = [measure(part, self._group(part), self._inputs(part))]
+            if self._group(part).is_scaled:
+                inputs = {"summed": self._columns["scales"][part.rows]}
+                stages += [self._chain_to_scales(part), measure(self._scales(part), _Group(), inputs)]
+            passes.append(self._over(part, stages))
         square = cell(0.0)
         shorten = Graph.of(ops.minimum(limit / ops.sqrt(variable("square")), 1), 0)
-        decide = Apply(shorten, {"square": square}, [self.cells["clip"], square])
+        decide = Apply(shorten, {"square": square}, [self._cells["clip"], square])
         return [Phase(passes), serial(self.total("norms", cell(1.0), square), decide)]
 
-    def _weight_gradient(self, link: Link, start: Array, out: Array) -> Stage:
-        circuit = self._circuit
-        deltas, units = Whole(circuit.deltas[link.layer + 1]), circuit.blueprint.widths[link.layer + 1]
-        if link.is_sparse:
-            bounds, indices, values = circuit.pairs
-            return SparseGradient(Whole(bounds), indices, values, deltas, self._rows, Whole(out), units)
+    def _gradient(self, part: _Part, start: Array, out: Array) -> Stage:
         if len(self._shares):
-            return self._add_shares(link.layer, "weights", link.rows, start, out)
+            shares = self._of(part, self._shares)
+            return AddUp(shares[0], shares.strides[0], len(shares), start, out, part.width)
         return Product(
-            circuit.levels[link.level].T[: link.fan_in], deltas, start, out, out, 0, self._rows, units
+            part.left.T[: part.height],
+            Whole(part.right),
+            start,
+            out,
+            out,
+            Ending.PLAIN,
+            self._rows,
+            part.width,
         )
 
-    def _bias_gradient(self, index: int, start: Array, out: Array) -> Stage:
-        if len(self._shares):
-            return self._add_shares(index, "biases", slice(None), start, out)
-        deltas = self._circuit.deltas[index + 1]
-        ones = np.ones((1, len(deltas)), deltas.dtype)
-        return Product(
-            ones, Whole(deltas), start, out, out, 0, self._rows, self._circuit.blueprint.widths[index + 1]
+    def _scatter(self, part: _Part, out: Array) -> Pass:
+        (bounds, indices, values), units = self._circuit.pairs, self._blueprint.widths[part.layer + 1]
+        is_lying, deltas = self._blueprint.is_lying(part.layer), Whole(self._circuit.deltas[part.layer + 1])
+        stage = SparseGradient(
+            Whole(bounds), indices, values, deltas, self._rows, Whole(out.T if is_lying else out), units
         )
+        # Each vector that is added to a lying matrix spills zeros onto its neighbours, so threads cannot share it.
+        return Pass([stage], cell(part.width), part.width) if is_lying else self._over(part, [stage])
 
-    def _add_shares(self, index: int, kind: Kind, rows: slice, start: Array, out: Array) -> Stage:
-        shares = self._circuit.blueprint.regions[index][kind].of(self._shares)[:, rows]
-        return AddUp(
-            shares[0], shares.strides[0], len(shares), start, out, self._circuit.blueprint.widths[index + 1]
-        )
-
-    def _chain_to_scales(self, link: Link) -> Stage:
+    def _chain_to_scales(self, part: _Part) -> Stage:
         graph = Graph.of(ops.row_sum(variable("summed") * variable("value")))
-        return Apply(
-            graph,
-            self._stored_inputs(link),
-            [self._scale_gradient[link.rows]],
-            self._circuit.blueprint.widths[1],
+        return Apply(graph, self._inputs(part), [self._columns["scales"][part.rows]], part.width)
+
+    def _inputs(self, part: _Part) -> dict[str, Array]:
+        """What `_mean_gradient` reads, apart from a gradient that is not stored."""
+        group, inputs = self._group(part), {"value": self._of(part, self._arrays[0])}
+        if group.is_stored:
+            inputs["summed"] = self._of(part, self.stored)
+        if group.is_scaled:
+            inputs["scales"] = self._of(self._scales(part), self._arrays[0])
+        if group.is_masked:
+            inputs["mask"] = self._circuit.masks[part.layer][part.rows]
+        return inputs
+
+    def _group(self, part: _Part) -> _Group:
+        layer, is_stored = self._blueprint.layers[part.layer], self._is_stored(part)
+        group = _Group(is_outer_product=not is_stored and self._circuit.shape == (1,), is_stored=is_stored)
+        if part.kind == "biases":
+            return group
+        return group._replace(
+            is_penalised=self._recipe.has_l2, is_masked=layer.mask is not None, is_scaled=layer.scaled
         )
 
-    def _weight_group(self, link: Link) -> _Group:
-        layer, is_stored = self._circuit.blueprint.layers[link.layer], self._is_stored(link)
-        is_outer_product = not is_stored and self._circuit.shape == (1,)
-        return _Group(is_outer_product, is_stored, self._recipe.has_l2, layer.mask is not None, layer.scaled)
+    def _is_stored(self, part: _Part) -> bool:
+        return (
+            self._stores_all
+            or part.is_sparse
+            or (part.kind == "weights" and self._blueprint.layers[part.layer].scaled)
+        )
 
-    def _is_stored(self, link: Link) -> bool:
-        return self._stores_all or link.is_sparse or self._circuit.blueprint.layers[link.layer].scaled
+    def _of(self, part: _Part, flat: Array) -> Array:
+        return self._blueprint.regions[part.layer][part.kind].of(flat)[..., part.rows, :]
 
-    def _stored(self, index: int, kind: Kind) -> Array:
-        return self._circuit.blueprint.regions[index][kind].of(self.stored)
+    def _over(self, part: _Part, stages: list[Stage]) -> Pass:
+        return (
+            Pass(stages) if part.link is None or part.height == 1 else self._circuit.over(part.link, stages)
+        )
 
-    def _stored_inputs(self, link: Link) -> dict[str, Array]:
-        regions = self._circuit.blueprint.regions[link.layer]
-        inputs = {
-            "summed": regions["weights"].of(self.stored),
-            "value": regions["weights"].of(self._arrays[0]),
-        }
-        if "scales" in regions:
-            inputs["scales"] = regions["scales"].of(self._arrays[0])
-        return {name: array[link.rows] for name, array in inputs.items()}
-
-    def _grain(self, link: Link) -> int:
-        weights = self._circuit.weights[link.layer]
-        line = LINE // weights.itemsize
-        return line * max(2, _PANEL_BYTES // (line * weights.strides[0]))
+    def _grain(self, part: _Part) -> int:
+        line = LINE // self._blueprint.dtype.itemsize
+        return line * max(2, _PANEL_BYTES // (line * self._of(part, self._arrays[0]).strides[0]))
 
     def _claim(self, name: str, rows: int) -> Array:
         self._filled[name] += rows
         return self._columns[name][self._filled[name] - rows : self._filled[name]]
+
+    @staticmethod
+    def _scales(part: _Part) -> _Part:
+        return part._replace(kind="scales", width=1)
+
+
+def _parts(circuit: Circuit) -> Iterator[_Part]:
+    """Everything that learns. A bias is a weight from a constant 1."""
+    ones = np.ones((*circuit.shape, 1), circuit.blueprint.dtype)
+    for index, layer in enumerate(circuit.blueprint.layers):
+        if layer.frozen:
+            continue
+        deltas = circuit.deltas[index + 1]
+        for link in circuit.links[index]:
+            sources = circuit.levels[link.level]
+            if circuit.blueprint.is_lying(index):
+                yield _Part(index, "weights", slice(None), 1, link.fan_in, deltas, sources, link)
+            else:
+                yield _Part(index, "weights", link.rows, link.fan_in, layer.units, sources, deltas, link)
+        if layer.bias:
+            yield _Part(index, "biases", slice(None), 1, layer.units, ones, deltas)
 
 
 def _names(recipe: Recipe) -> list[str]:

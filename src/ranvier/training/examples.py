@@ -6,7 +6,8 @@ import numpy as np
 
 from ranvier.engine.blueprint import Blueprint
 from ranvier.engine.buffers import Array
-from ranvier.engine.data import Data, as_inputs, as_numbers, as_rows, require_finite
+from ranvier.engine.data import Data, as_inputs, as_numbers, as_rows
+from ranvier.engine.scan import scan
 from ranvier.formulas.losses import Loss
 
 
@@ -40,10 +41,12 @@ def as_examples(
     )
 
 
-def check_values(data: Data, blueprint: Blueprint, loss: Loss, prefix: str = "") -> None:
+def check_values(
+    data: Data, blueprint: Blueprint, loss: Loss, prefix: str = "", n_threads: int | None = 1
+) -> None:
     names = {"inputs": "X", "targets": "Y", "weights": "sample_weight", "output_weights": "output_weight"}
     for part, matrix in data.matrices.items():
-        require_finite(matrix, prefix + names[part], blueprint.dtype)
+        scan(matrix, prefix + names[part], blueprint.dtype, n_threads)
         if part.endswith("weights") and matrix.min() < 0:
             raise ValueError(f"{prefix}{names[part]} cannot be negative, but it reaches {matrix.min():g}.")
     targets, classes = data.matrices["targets"], blueprint.widths[-1]

@@ -211,7 +211,7 @@ class Trainer(Settings):
             data = as_queries(self.network.blueprint, self.loss, X, Y, qid, sample_weight, prefix)
         else:
             data = as_examples(self.network.blueprint, X, Y, sample_weight, prefix=prefix)
-            check_values(data, self.network.blueprint, self.loss, prefix)
+            check_values(data, self.network.blueprint, self.loss, prefix, self.n_threads)
         mean_weight(data, prefix)
         return data
 

@@ -171,19 +171,41 @@ class DotProducts(Product):
     ) -> None:  # fmt: skip
         terms = depth.scalar
         with code.loop(0, span.size) as row, code.loop(0, width, code.lanes) as column:
-            sources = _square(code, right, column, width)
-            sums = [code.variable(code.splat(0)) for _ in sources]
-            with code.loop(0, terms, code.lanes) as term:
-                vector = left.row(row).vector(term)
-                for total, source in zip(sums, sources, strict=True):
-                    total.value = vector.fma(source.vector(term), total.value)
-            vectors = [total.value for total in sums]
-            for bit in range(code.lanes.bit_length() - 1):
-                pairs = (_exchange(a, b, 1 << bit) for a, b in zip(vectors[::2], vectors[1::2], strict=True))
-                vectors = [low + high for low, high in pairs]
-            result = code.variable(start.row(row).vector(column) + vectors[0])
+            dots = _dots(code, left.row(row), _square(code, right, column, width), terms)
+            result = code.variable(start.row(row).vector(column) + dots)
             _end(code, ending, [(result, factor.row(row) + column)])
             out.row(row)[column] = result.value
+
+
+@dataclass
+class RowDots(Stage):
+    """`out[:, 0] = start[0] + rows @ weights`, for one unit: the lanes take its `depth` inputs."""
+
+    rows: Array
+    weights: Whole
+    start: Whole
+    out: Array
+    depth: int
+
+    @staticmethod
+    def compute(
+        span: Span[int], *, rows: Array, weights: Array, start: Array, out: Array, depth: int
+    ) -> None:
+        out[:, 0] = start[0] + rows[:, :depth] @ weights[:depth]
+
+    @staticmethod
+    def emit(
+        code: Builder, span: Span[Value], *, rows: Matrix, weights: Matrix, start: Matrix, out: Matrix, depth: Value
+    ) -> None:  # fmt: skip
+        bias, whole = start.scalar.broadcast(), span.size & -code.lanes
+        with code.loop(0, whole, code.lanes) as row:
+            sums = bias + _dots(
+                code, weights.first, [rows.row(row + step) for step in range(code.lanes)], depth
+            )
+            for step in range(code.lanes):
+                out.row(row + step)[0] = sums.lane(step)
+        with code.loop(whole, span.size) as row:
+            out.row(row)[0] = (bias + _dots(code, weights.first, [rows.row(row)], depth)).lane(0)
 
 
 @dataclass
@@ -245,6 +267,22 @@ class Transpose(Stage):
                 corner = out.row(column) + (span.first + row)
                 for step, vector in enumerate(vectors):
                     corner.moved(out.row_stride * step)[0] = vector
+
+
+def _dots(code: Builder, vector: Pointer, sources: list[Pointer], terms: Value) -> Value:
+    """In each lane, the dot product with one of `sources`: one for each lane, or a single one for all."""
+    sums = [code.variable(code.splat(0)) for _ in sources]
+    with code.loop(0, terms, code.lanes) as term:
+        factors = vector.vector(term)
+        for total, source in zip(sums, sources, strict=True):
+            total.value = factors.fma(source.vector(term), total.value)
+    vectors = [total.value for total in sums]
+    for bit in range(code.lanes.bit_length() - 1):
+        pairs = (
+            _exchange(a, b, 1 << bit) for a, b in zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+        )
+        vectors = [low + high for low, high in pairs]
+    return vectors[0]
 
 
 def _end(code: Builder, ending: Value, elements: list[tuple[Variable, Pointer]]) -> None:

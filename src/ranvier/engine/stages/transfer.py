@@ -10,7 +10,7 @@ from ranvier.engine.vector.builder import Builder
 from ranvier.engine.vector.values import DOUBLE, INT32, Matrix, Pointer, Type, Value
 
 #: Rows are fetched about this far ahead.
-_BYTES_AHEAD = 1024
+_BYTES_AHEAD = 2048
 
 
 @dataclass
@@ -47,6 +47,9 @@ class Gather(Stage):
         element, first = out.first.element, position.scalar + span.first
         size, is_ordered = source.first.element.bits // 8, order.first.is_set
         by_vector = source.column_stride.equals(size) & (width >= code.lanes)
+        # A short row is loaded as part of a vector, and stored with zeros as its padding.
+        takes_parts = element.kind == "f" and size >= 4
+        by_part = source.column_stride.equals(size) & (width > 1) & (width < code.lanes * takes_parts)
         # x - x has no bit set unless x is infinite or NaN.
         flaws = {
             lanes: code.variable(code.constant(0, Type("i", element.bits, lanes)))
@@ -62,22 +65,30 @@ class Gather(Stage):
         def source_row(place: Value) -> Pointer:
             return source.row(places[place.at_most(last_place)] + is_ordered.choose(0, place))
 
-        for lanes, condition in ((code.lanes, by_vector), (1, ~by_vector)):
+        def copy(values: Value, to: Pointer) -> None:
+            to[0] = converted = _widened(values).to(element)
+            flaws[values.type.lanes].value |= (converted - converted).as_kind("i")
+
+        for lanes, condition in ((code.lanes, by_vector), (1, ~by_vector & ~by_part)):
             with code.when(condition), code.loop(0, span.size) as row:
                 values, ahead, to = source_row(first + row), source_row(first + row + distance), out.row(row)
                 with code.loop(0, width, lanes) as column:
                     start = column.at_most(width - lanes)  # the last vector overlaps, so as not to overrun
                     offset = start * (source.column_stride if lanes == 1 else size)
                     code.prefetch(ahead.moved(offset))
-                    to[start] = value = _load(values.moved(offset), lanes).to(element)
-                    flaws[lanes].value |= (value - value).as_kind("i")
+                    copy(values.moved(offset).vector(0, lanes), to + start)
+        if takes_parts:
+            is_real = code.lane_numbers(INT32) < width.to(INT32).broadcast()
+            with code.when(by_part), code.loop(0, span.size) as row:
+                code.prefetch(source_row(first + row + distance))
+                copy(code.load_where(is_real, source_row(first + row)), out.row(row))
         with code.when(flaws[1].value.differs(0) | code.any_lane(flaws[code.lanes].value.differs(0))):
             alarm.first[0] = np.nan
 
 
 @dataclass
 class Scatter(Stage):
-    """Copy the rows in hand to the caller's array, from its row `position` on."""
+    """Copy the rows in hand to a contiguous array, from its row `position` on."""
 
     source: Array
     out: Slot
@@ -100,8 +111,13 @@ class Scatter(Stage):
         ):
             start = column.at_most(width - code.lanes)
             out.row(first + row)[start] = source.row(row).vector(start)
-        with code.when(width < code.lanes), code.loop(0, width) as column, code.loop(0, span.size) as row:
-            out.row(first + row)[column] = source.row(row)[column]
+        with code.when(width < code.lanes):
+            # A whole vector may spill into the rows that are written next, but not beyond the rows in hand.
+            spilling = (width > 1).choose(span.size - code.integer(code.lanes) // width, 0).at_least(0)
+            with code.loop(0, spilling) as row:
+                out.row(first + row)[0] = source.row(row).vector(0)
+            with code.loop(0, width) as column, code.loop(spilling, span.size) as row:
+                out.row(first + row)[column] = source.row(row)[column]
 
 
 @dataclass
@@ -131,11 +147,11 @@ class Total(Stage):
         out.first[0] = out.scalar + factor.scalar * total.value
 
 
-def _load(values: Pointer, lanes: int) -> Value:
-    if values.element != Type("f", 16):
-        return values.vector(0, lanes)
+def _widened(values: Value) -> Value:
+    if values.type.kind != "f" or values.type.bits > 16:
+        return values
     # Not every processor converts half precision, and LLVM would then call a function that is not there.
-    bits = replace(values, element=Type("u", 16)).vector(0, lanes).to(INT32)
+    bits = values.as_kind("u").to(INT32)
     size, single = bits & 0x7FFF, Type("f", 32)
     normal = (size < 0x7C00).choose(((size << 13) + (112 << 23)).as_kind("f"), np.nan)
     magnitude = (size < 0x400).choose(size.to(single) * 2.0**-24, normal)

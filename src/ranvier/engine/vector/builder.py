@@ -151,6 +151,19 @@ class Builder:
         """One of LLVM's functions that every target can expand in place."""
         return self._external(operands[0].type, f"llvm.{name}.{operands[0].type.suffix}", *operands)
 
+    def load_where(self, flags: Value, pointer: Pointer) -> Value:
+        """The lanes that `flags` picks, and zero in the others, whose memory is not touched."""
+        loaded = pointer.element.times(self.lanes)
+        zero = self.constant(0, loaded)
+        return self._external(
+            loaded,
+            f"llvm.masked.load.{loaded.suffix}.p0",
+            pointer.address,
+            self.constant(1, INT32),
+            flags,
+            zero,
+        )
+
     def prefetch(self, pointer: Pointer, *, to_write: bool = False) -> None:
         """Start to fetch a line of data into all caches. Any address is safe."""
         hints = [self.constant(hint, INT32) for hint in (to_write, 3, 1)]

@@ -153,8 +153,8 @@ def _network(n_inputs: Any, layers: Any, dtype: Any, parameters: Any) -> Network
     # A blueprint allocates nothing, so declared sizes are compared with the stored values before they count.
     blueprint = Blueprint(check_count("n_inputs", n_inputs), layers, np.dtype(dtype))
     count = sum(
-        regions["weights"].rows * (layer.units + layer.scaled) + layer.units * layer.bias
-        for layer, regions in zip(layers, blueprint.regions, strict=True)
+        fan_in * (layer.units + layer.scaled) + layer.units * layer.bias
+        for layer, fan_in in zip(layers, blueprint.fan_ins, strict=True)
     )
     _check_vectors([parameters], count, blueprint.dtype)
     return Network(n_inputs, layers, dtype=dtype, parameters=parameters)
