@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ranvier import metrics as metrics
+    from ranvier import plot as plot
     from ranvier.estimators.mlp import MLPClassifier as MLPClassifier
     from ranvier.estimators.mlp import MLPRegressor as MLPRegressor
     from ranvier.estimators.mlp import from_sklearn as from_sklearn
@@ -62,6 +63,7 @@ _MODULES = {
     "metrics": "metrics",
     "ops": "formulas.ops",
     "optimizers": "formulas.optimizers",
+    "plot": "plot",
     "schedules": "formulas.schedules",
     "stopping": "training.stopping",
 }
@@ -107,11 +109,12 @@ _HOMES = {
     "save": "formats.model_file",
 }
 
-__all__ = sorted(_MODULES | _HOMES)
+# `plot` needs an extra, without which `from ranvier import *` and `help(ranvier)` must still work.
+__all__ = sorted({*_MODULES, *_HOMES} - {"plot"})
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _MODULES and name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = import_module(f"{__name__}.{_MODULES.get(name) or _HOMES[name]}")
     globals()[name] = module if name in _MODULES else getattr(module, name)

@@ -72,3 +72,8 @@ def test_a_large_report_prints_a_part_and_says_what_it_left_out():
     text = str(rv.Trainer(rv.Network(100, [rv.Dense(50), rv.Dense(2)])).inspect(*regression(1000, 100)))
     assert len(text.splitlines()) < 400
     assert all(note in text for note in ("996 more rows", "88 more connections", "38 more neurons"))
+
+
+def test_a_ranking_loss_is_refused_with_the_reason():
+    with pytest.raises(ValueError, match="compares those of a query"):
+        rv.Trainer(small_network(outputs=1), "ranknet").inspect(X, np.arange(6))

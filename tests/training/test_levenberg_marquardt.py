@@ -219,3 +219,8 @@ def test_what_it_cannot_do_is_refused_and_changes_nothing(layer, settings, targe
     with pytest.raises(ValueError, match=message):
         rv.Trainer(net, optimizer="lm", **settings).fit(X, targets)
     np.testing.assert_array_equal(net.flat_parameters(), before)
+
+
+def test_an_order_of_rows_is_refused_since_it_may_leave_some_out():
+    with pytest.raises(ValueError, match="all the rows at once"):
+        trainer_for(small_network(outputs=3)).fit(X, Y, order=lambda _: np.arange(10))

@@ -9,6 +9,7 @@ import numpy as np
 
 from ranvier.engine.buffers import Array
 from ranvier.engine.sweep import Request, Want
+from ranvier.formulas.ranking import RankingLoss
 from ranvier.network import Network
 from ranvier.training.examples import mean_weight
 from ranvier.training.objective import Objective, Solver
@@ -96,6 +97,10 @@ class Inspection(Sequence[LayerReport]):
 
 
 def inspect(trainer: "Trainer", X: Any, Y: Any, sample_weight: Any) -> Inspection:
+    if isinstance(trainer.loss, RankingLoss):
+        raise ValueError(
+            f"inspect shows rows that stand alone, but {trainer.loss!r} compares those of a query."
+        )
     network, data = trainer.network, trainer.examples(X, Y, sample_weight)
     if data.weights is not None:
         data = replace(data, weights=data.weights / mean_weight(data))

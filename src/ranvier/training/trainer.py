@@ -148,6 +148,10 @@ class Trainer(Settings):
         require_usable_pair(data)
         if patience is not None and (validation is None or not patience >= 1):
             raise ValueError("Early stopping needs validation=(X, Y), and a patience of at least 1.")
+        if order is not None and isinstance(self.optimizer, Solver):
+            raise ValueError(
+                f"{self.optimizer!r} takes all the rows at once. Pass those to train on, and no order."
+            )
         with ExitStack() as stack:
             callbacks = [callbacks] if callable(callbacks) else list(callbacks)
             run = Run(

@@ -1,0 +1,12 @@
+"""Pictures of networks and of their training. Each function draws on `ax`, or on a new figure, and returns it."""
+
+from importlib.util import find_spec
+
+if find_spec("matplotlib") is None:
+    raise ModuleNotFoundError('Plots need Matplotlib: pip install "ranvier[plot]".', name="matplotlib")
+
+from ranvier.plot.curves import learning_curves
+from ranvier.plot.diagram import network
+from ranvier.plot.surface import decision_surface
+
+__all__ = ["decision_surface", "learning_curves", "network"]
