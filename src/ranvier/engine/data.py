@@ -99,7 +99,7 @@ class Data:
 
 def as_numbers(values: object, name: str) -> Array:
     """An array of a type that native code converts from. It is copied only if it is not one already."""
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+    if hasattr(values, "recordmask") and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values. Fill or drop them first.")
     try:
         array = np.asarray(values)

@@ -11,14 +11,18 @@ import platformdirs
 #: An entry is 2 to 20 kB. Past this many, the oldest half go.
 MAX_ENTRIES = 2_000
 _DIGEST = hashlib.sha256().digest_size
+# Read on import, so that it describes the code that is running even if the files change later.
+_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
+_ENGINE = hashlib.sha256(b"\0".join(path.read_bytes() for path in _SOURCES)).hexdigest()
 
 
 def folder() -> Path:
     return Path(os.environ.get("RANVIER_CACHE") or platformdirs.user_cache_dir("ranvier"))
 
 
-def key(*everything_that_shaped_the_code: str) -> str:
-    return hashlib.sha256("\0".join(everything_that_shaped_the_code).encode()).hexdigest()
+def key(*description: str) -> str | None:
+    """The name for code that this very engine emits from that description; None if its source cannot be read."""
+    return hashlib.sha256("\0".join([_ENGINE, *description]).encode()).hexdigest() if _SOURCES else None
 
 
 def read(name: str) -> bytes | None:

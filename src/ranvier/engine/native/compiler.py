@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -22,17 +23,22 @@ _unused: list[Any] = []
 
 
 class Code:
-    """Machine code in memory, for as long as this object lives."""
+    """Machine code in memory, for as long as this object lives.
 
-    def __init__(self, source: str, target: Target, *functions: str, is_cached: bool = True) -> None:
+    `identity` tells it from all other code that the engine emits, and names it in the cache; None keeps it out.
+    """
+
+    def __init__(
+        self, source: Callable[[], str], identity: str | None, target: Target, *functions: str
+    ) -> None:
         with _lock:
             while _unused:
                 _unused.pop().close()
-            key = code_cache.key(source, repr(target), llvmlite.__version__, _SETTINGS)
-            binary = code_cache.read(key) if is_cached else None
+            key = identity and code_cache.key(identity, repr(target), llvmlite.__version__)
+            binary = code_cache.read(key) if key else None
             if binary is None:
-                binary = compile_object(source, target)
-                if is_cached:
+                binary = compile_object(source(), target)
+                if key:
                     code_cache.write(key, binary)
             # llvmlite's own memory manager keeps code and constants within reach of short relocations. It
             # has no room for stubs, so emitted code must never call a function outside its module by name.
@@ -41,9 +47,6 @@ class Code:
             engine.finalize_object()
             self.addresses: dict[str, int] = {name: engine.get_function_address(name) for name in functions}
             weakref.finalize(self, _unused.append, engine)
-
-
-_SETTINGS = "sroa, sccp, simplify-cfg, dce; level 2; pic, small"
 
 
 def compile_object(source: str, target: Target) -> bytes:

@@ -189,7 +189,8 @@ def _pack(argument: Argument) -> _Packed:
 @lru_cache(MAX_KERNELS)
 def _kernel(kernel: Kernel, target: Target) -> Code:
     # Specialised code would crowd the disk, and only a run that can afford to compile it asks for it.
-    return Code(kernel_source(kernel, target), target, "kernel", is_cached=kernel.shapes is None)
+    is_kept = kernel.shapes is None and kernel.kind.__module__.startswith("ranvier.engine.")
+    return Code(partial(kernel_source, kernel, target), repr(kernel) if is_kept else None, target, "kernel")
 
 
 @lru_cache(64)
@@ -204,5 +205,7 @@ _runtimes: dict[Target, Code] = {}
 def _runtime(target: Target) -> Code:
     """Loaded for good, since helpers may be inside it at any time. Of two racing threads, the first wins."""
     if target not in _runtimes:
-        _runtimes.setdefault(target, Code(runtime.source(target), target, "run", "train", "serve"))
+        _runtimes.setdefault(
+            target, Code(partial(runtime.source, target), "runtime", target, "run", "train", "serve")
+        )
     return _runtimes[target]

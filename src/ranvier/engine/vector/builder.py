@@ -1,8 +1,4 @@
-"""The vector builder: the only code that spells LLVM's language.
-
-It writes text, which is several times quicker than building objects. That lets the text itself be the
-key of the code cache.
-"""
+"""The vector builder: the only code that spells LLVM's language. It writes text, which is the quicker way."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
