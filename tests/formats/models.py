@@ -65,6 +65,7 @@ def _pipeline(last):
 
 X, Y = regression(80, 4, 3)
 NEW = np.vstack([regression(6, 4, seed=1)[0], [1e3, -1e3, 0, 1e-30]])
+UNITS = np.array([1, 1e9, 1e-3, 1e3])
 TABLE, QUANTITY = table(60, seed=0)
 PAIRS = np.column_stack([np.argsort(QUANTITY)[30:], np.argsort(QUANTITY)[:30]])
 
@@ -102,6 +103,16 @@ RECIPES = {
         _pipeline(rv.TabularRegressor("fast", random_state=0)).fit(X, Y[:, :2]),
         NEW,
     ),
+    "surrogate": lambda: (
+        rv.SurrogateRegressor(max_iter=9, **SMALL).fit(X * UNITS + 1e9, Y * UNITS[:3]),
+        NEW * UNITS + 1e9,
+    ),
+    "surrogate_column": lambda: (rv.SurrogateRegressor(max_iter=9, **SMALL).fit(X, 1e9 + Y[:, :1]), NEW),
+    "ranker": lambda: (
+        rv.TabularRanker(**SMALL).fit(TABLE, _classes(QUANTITY, [0, 1, 2]), np.arange(60) % 10),
+        new_table(),
+    ),
+    "preference": lambda: (rv.PreferenceModel(random_state=0).fit(TABLE, PAIRS), new_table()),
 }
 
 

@@ -105,7 +105,7 @@ def test_the_rectifiers_of_later_releases_are_read(edited):
         (r"\(14, ", "(16, ", "layer 3 reads a neuron that is not in a layer before it"),
         (r"\(14, ", "(99, ", "from 0 to 17, not 99"),
         (r"\(14, [^)]*", "(14, -nan", "not finite"),
-        (r"\(14, [^)]*", "(14, x", "in connections, could not convert"),
+        (r"\(14, [^)]*", "(14, x", "connections holds something that is not a number"),
         (r"[\de+-]*\) \n\Z", "", "cut short"),
         (r"connections .*\n", "", "no line for connections"),
         ("scale_deviation_in=1.849237", "scale_deviation_in=0.000000", "Pass scaling=False"),

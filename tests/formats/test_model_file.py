@@ -181,7 +181,7 @@ def test_awkward_values_keep_their_types(value):
 def test_a_wide_encoding_is_stored_column_by_column():
     encoding = fit_encoding(np.random.default_rng(0).normal(size=(20, 40)), Resolution())
     description, tensors = codec.encode(encoding)
-    assert tensors["Encoding.plain.centre"].shape == (40,)
+    assert tensors["Encoding.plain.centre"].shape == tensors["Encoding.columns.reason"].shape == (40,)
     assert codec.decode(description, tensors) == encoding
 
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ranvier as rv
-from tests.formats.models import MLP, RECIPES, SMALL, X, Y, fitted
+from tests.formats.models import MLP, PAIRS, RECIPES, SMALL, TABLE, X, Y, fitted
 from tests.formats.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -60,6 +60,14 @@ def test_a_loaded_estimator_trains_on_as_the_original_does(tmp_path, settings):
         each.partial_fit(X, Y).partial_fit(X[:16], Y[:16]).fit(X, Y)
     assert loaded.loss_curve_ == model.loss_curve_
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+
+
+def test_a_loaded_preference_model_asks_and_learns_as_the_original_does(tmp_path):
+    model = copy.deepcopy(fitted("preference")[0])
+    loaded = again(model, tmp_path)
+    np.testing.assert_array_equal(loaded.suggest(TABLE, 5), model.suggest(TABLE, 5))
+    found, expected = (each.partial_fit(TABLE, PAIRS[:9, ::-1]).predict(TABLE) for each in (loaded, model))
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize(

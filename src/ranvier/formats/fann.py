@@ -26,7 +26,7 @@ MAX_FILE_BYTES = 2 << 30
 _MAX_KEYS = 1000
 
 _KEY = re.compile(rb"^([a-z_]{1,80}+)[^=\n]{0,80}=", re.MULTILINE)
-_WORD = re.compile(rb"(?:[^\s(),]|,(?=\d+[e\s]))++")
+_TO_SPACES = bytes.maketrans(b"()\t\r\n", b"     ")
 #: Where FANN's stepwise functions meet tanh, and its values there.
 _KNOTS, _LEVELS = (0, 0.54930615, 1.47221935, 2.64665293), (0, 0.5, 0.9, 0.99)
 
@@ -121,11 +121,11 @@ class _Settings(dict[str, bytes]):
         """Exactly `count` finite numbers. FANN writes decimal commas in some locales."""
         if key not in self:
             raise ValueError(f"it has no line for {key}, so it may be cut short.")
-        words = (word[0].replace(b",", b".") for word in islice(_WORD.finditer(self[key]), count + 1))
+        text = self[key].translate(_TO_SPACES).replace(b", ", b" ").replace(b",", b".").strip()
         try:
-            values = np.fromiter(map(float, words), np.float64)
-        except ValueError as error:
-            raise ValueError(f"in {key}, {error!s:.100}.") from None
+            values = np.fromstring(text, sep=" ")
+        except ValueError:
+            raise ValueError(f"{key} holds something that is not a number.") from None
         if len(values) != count or self[key].count(b"(") != self[key].count(b")"):
             found = "more" if len(values) > count else "fewer, or is cut short"
             raise ValueError(f"{key} should have {count:,} numbers, but has {found}.")

@@ -67,7 +67,7 @@ def test_c_gives_the_values_and_classes_of_predict(tmp_path, name):
     np.testing.assert_array_equal(chosen if count > 1 else model.classes_[chosen[:, 0]], expected)
 
 
-@pytest.mark.parametrize("name", ["mlp_binary", "mlp_regressor"])
+@pytest.mark.parametrize("name", ["mlp_binary", "mlp_regressor", "surrogate"])
 def test_the_jacobian_in_c_is_the_estimators_own(tmp_path, name):
     model, X = fitted(name)
     expected = model.jacobian(X).reshape(len(X), -1)

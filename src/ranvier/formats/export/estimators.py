@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp import MLPClassifier
+from ranvier.estimators.surrogate import SurrogateRegressor
 from ranvier.estimators.tabular.base import TabularModel
 from ranvier.formats import pipelines
 from ranvier.formats.export.networks import encoded, through
@@ -22,7 +23,7 @@ def plan_of_estimator(model: Any, dtype: Real | None) -> Plan:
         check_is_fitted(part)
     first, is_tabular = [*scalers, estimator][0], isinstance(estimator, TabularModel)
     dtype = dtype or (estimator.networks_[0] if is_tabular else estimator.network_).dtype
-    is_surrogate = hasattr(estimator, "input_center_")
+    is_surrogate = isinstance(estimator, SurrogateRegressor)
     row = Input(first.n_features_in_, DOUBLE if scalers or is_tabular or is_surrogate else dtype)
     scaled: Step = row
     for scaler in scalers:
@@ -57,7 +58,7 @@ def _surrogate(plan: Plan, model: Any, dtype: Real) -> Plan:
     inputs = formula(lambda x: x - model.input_center_, plan.prediction)
     outputs = through(model.network_, inputs, dtype)
     values = formula(lambda y: y + model.output_center_, outputs, dtype=DOUBLE)
-    return replace(plan, prediction=values, is_flat=values.width == 1)
+    return replace(plan, prediction=values, is_flat=model._is_vector)
 
 
 def _tabular(plan: Plan, model: Any, dtype: Real) -> Plan:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ranvier.formats.stored import registry
 MAX_DEPTH = 64
 #: NumPy pads every text to the longest, so a few bytes of a file could otherwise ask for any amount.
 MAX_TEXT_ARRAY_BYTES = 256 << 20
-#: From this length on, a sequence of numbers is a tensor, and a sequence of records is a table.
+#: From this length on, a sequence of numbers or of a few repeated texts is a tensor, and one of records a table.
 _LONG = 32
 _TIME_TYPE, _TEXT_TYPE = re.compile(r"(datetime|timedelta)64(\[\w+\])?"), re.compile(r"[OT]|[SU][1-9][0-9]*")
 
@@ -85,6 +86,10 @@ class _Encoder:
             (kind,) = kinds
             if kind is float or (kind is int and -(2**63) <= min(items) <= max(items) < 2**63):
                 return {"$": "tuple", "of": self._array(np.array(items, kind), place, depth)}
+            is_simple = kind in (str, NoneType) or (kind is tuple and not any(items))
+            if is_simple and len(places := {item: k for k, item in enumerate(dict.fromkeys(items))}) <= _LONG:
+                picks = self._array(np.array([places[item] for item in items], np.uint8), place, depth)
+                return {"$": "picks", "from": list(places), "of": picks}
             if is_dataclass(kind) and (name := registry.record_name(kind)) and fields(kind):
                 columns = {f.name: tuple(getattr(item, f.name) for item in items) for f in fields(kind)}
                 return {"$": "table", "of": name, "columns": self._fields(columns, place, depth)}
@@ -147,6 +152,9 @@ class _Decoder:
                 return dict(items)
             case {"$": "tuple", "of": np.ndarray(ndim=1) as array}:
                 return tuple(array.tolist())
+            case {"$": "picks", "from": tuple(items), "of": np.ndarray(ndim=1) as picks}:
+                if all(type(item) is str or not item for item in items):
+                    return tuple(items[pick] for pick in picks.tolist())
             case {"$": "scalar", "of": np.ndarray(ndim=0) as array}:
                 return array[()]
             case {"$": "tensor", "name": str(name)} if "dtype" not in parts:
