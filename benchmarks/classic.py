@@ -90,6 +90,9 @@ def online():
 
 def rprop(epochs=300, seeds=5):
     """The shapes are those of FANN's own benchmarks. Both start from weights within 0.1, FANN's default."""
+    if "RANVIER_DATA" not in os.environ:
+        print("Batch Rprop is left out, since RANVIER_DATA is not set.\n")
+        return
     rows = []
     for name, hidden in (("thyroid", (16, 8)), ("mushroom", (32,))):
         folder = Path(os.environ["RANVIER_DATA"], "classic", "fann")
