@@ -100,9 +100,12 @@ class Queries:
         return first
 
     def _grouped(self, rows: Indices) -> Indices:
+        codes = self.codes[rows]
+        if (codes[:-1] <= codes[1:]).all():
+            return rows
         # A stable sort by query. Sorting packed keys is vectorised, and several times faster than argsort.
         bits = len(rows).bit_length()
-        keys = np.sort(self.codes[rows] << bits | np.arange(len(rows)))
+        keys = np.sort(codes << bits | np.arange(len(rows)))
         places: Indices = keys & ((1 << bits) - 1)
         return rows[places]
 

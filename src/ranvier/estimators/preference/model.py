@@ -1,12 +1,10 @@
 """`PreferenceModel`."""
 
 import math
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
-from threadpoolctl import ThreadpoolController
 
 from ranvier.encoding import Table
 from ranvier.encoding.table import Floats
@@ -19,14 +17,13 @@ from ranvier.estimators.preference.questions import choose_pairs
 from ranvier.estimators.tabular.base import TabularModel
 from ranvier.estimators.tabular.head import Head
 from ranvier.formulas.arguments import check_count
+from ranvier.training.blas import one_thread
 
 MAX_QUESTIONS = 10_000
 #: `suggest` weighs all pairs among this many items, drawn afresh after each answer.
 _CANDIDATES = 400
 #: `partial_fit` trains the networks anew whenever the comparisons have grown by this factor.
 _GROWTH = 1.5
-
-_libraries = cache(ThreadpoolController)
 
 
 class PreferenceModel(TabularModel):
@@ -139,7 +136,7 @@ class PreferenceModel(TabularModel):
         places, firsts = np.unique(places, return_index=True)
         if len(places) < 2:
             raise ValueError("The items are all alike, so there is nothing to compare.")
-        with _libraries().limit(limits=1, user_api="blas"):
+        with one_thread():
             return rows[firsts][known._questions(columns, places, count)]
 
     def _blank(self, table: Table) -> Self:
@@ -183,7 +180,7 @@ class PreferenceModel(TabularModel):
         inputs, random = encoding.transform(columns), np.random.default_rng([self.seed_, count])
         basis, is_warm = Basis(encoding, inputs), self.networks_ and encoding.inputs == self.encoding_.inputs
         start = self.additive_weights_ if is_warm else np.zeros(basis.features.shape[1])
-        with _libraries().limit(limits=1, user_api="blas"):  # so that threads change no sum
+        with one_thread():
             additive = fit_additive(basis, comparisons, Additive(start, self.prior_precision_))
             if not self.interactions:
                 blend = Blend([])
