@@ -25,11 +25,8 @@ DRAWS, GOAL = 5, 0.85
 
 def profiles():
     rows = []
-    for name, bids, utility in _real_spaces():
-        taus = []
-        for seed in range(DRAWS):
-            chosen = np.random.default_rng(seed).choice(len(utility), 50, replace=False)
-            taus.append(_both(bids, utility, np.array(list(combinations(chosen, 2))), seed))
+    for name, bids, utility in real_spaces():
+        taus = [from_fifty_bids(bids, utility, seed) for seed in range(DRAWS)]
         rows.append([name, *np.mean(taus, axis=0).tolist()])
     rows.append(["mean", *np.mean([row[1:] for row in rows], axis=0).tolist()])
     print(f"τ from all pairs among 50 random bids, as the mean of {DRAWS} draws.\n")
@@ -49,7 +46,7 @@ def interactions():
 
 def questions():
     rows = []
-    for name, bids, utility in _real_spaces():
+    for name, bids, utility in real_spaces():
         needed = [
             np.mean([_answers_needed(bids, utility, seed, asks) for seed in range(DRAWS)])
             for asks in (True, False)
@@ -79,6 +76,11 @@ def scale():
     print_table(["Comparisons", "τ", "fit, s", "suggest, ms", "partial_fit of one, ms"], rows)
 
 
+def from_fifty_bids(bids, utility, seed):
+    chosen = np.random.default_rng(seed).choice(len(utility), 50, replace=False)
+    return _both(bids, utility, np.array(list(combinations(chosen, 2))), seed)
+
+
 def tangled_space(seed, issues=6, values=5):
     """Every bid, and a utility in which a term for each issue and terms for three pairs of them vary alike."""
     random = np.random.default_rng([seed, 1])
@@ -96,7 +98,7 @@ def random_pairs(random, items, count):
     return np.column_stack([first, (first + random.integers(1, items, count)) % items])
 
 
-def _real_spaces():
+def real_spaces():
     for name in PROFILES:
         profile = read_profile(Path(os.environ["RANVIER_DATA"]) / "negotiation" / f"{name}.json")
         bids = profile.bids_at(np.arange(profile.size))

@@ -132,7 +132,7 @@ def mq2008():
             ]
         )
     print(
-        f"MQ2008 fold 1, over the {len(baseline)} test queries with a relevant document. The bootstrap is paired by query.\n"
+        f"MQ2008 fold 1, over the {len(baseline)} test queries with a relevant document. The bootstrap is paired.\n"
     )
     print_table(["Model", "Seeds", "NDCG@10", "Less LightGBM, 95% bootstrap", "Seconds"], rows)
 

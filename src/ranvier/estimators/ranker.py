@@ -25,9 +25,13 @@ from ranvier.training.queries import NO_USABLE_PAIR
 
 # Graded labels are noisy, and a table of them repays less training than one of classes or quantities.
 _RECIPES = {
-    "fast": Recipe(hidden=(64, 64), members=4, rounds=8, epochs=8, fewest_steps=200),
-    "default": Recipe(hidden=(64, 64), members=8, rounds=12, epochs=12, fewest_steps=300),
-    "best": Recipe(hidden=(128, 128, 128), members=16, rounds=24, epochs=24, fewest_steps=600),
+    "fast": Recipe(hidden=(64, 64), members=4, folds=4, rounds=8, epochs=8, fewest_steps=200),
+    "default": Recipe(
+        hidden=(64, 64), dropout=0.1, members=8, rounds=10, epochs=10, fewest_steps=300, average=0.99
+    ),
+    "best": Recipe(
+        hidden=(128, 128, 128), dropout=0.1, members=16, rounds=24, epochs=24, fewest_steps=600, average=0.99
+    ),
 }
 _QUERIES_PER_BATCH = 8
 

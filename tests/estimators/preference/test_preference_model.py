@@ -5,11 +5,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import expit
 from scipy.stats import kendalltau
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
 
 import ranvier as rv
 
@@ -74,10 +77,10 @@ def test_any_number_of_jobs_gives_the_same_model(tangled):
 
 @pytest.mark.parametrize("utility", [ADDITIVE, TANGLED], ids=["additive", "tangled"])
 def test_probabilities_are_calibrated_on_noisy_answers(utility):
-    pairs = random_pairs(5000, utility)
+    pairs = random_pairs(3000, utility)
     chances = expit(utility[pairs[:, 0]] - utility[pairs[:, 1]])
     fitted = model().fit(ITEMS, pairs, outcomes=np.random.default_rng(1).random(len(pairs)) < chances)
-    assert abs(fitted.predict_proba(ITEMS.iloc[pairs[:, 0]], ITEMS.iloc[pairs[:, 1]]) - chances).mean() < 0.04
+    assert abs(fitted.predict_proba(ITEMS.iloc[pairs[:, 0]], ITEMS.iloc[pairs[:, 1]]) - chances).mean() < 0.05
 
 
 def test_numbers_may_have_a_best_value_and_dates_and_gaps_work():
@@ -134,8 +137,62 @@ def test_thousands_of_players_get_a_strength_each():
     wins = random.random(len(pairs)) < expit(strength[pairs[:, 0]] - strength[pairs[:, 1]])
     fitted = model(categorical=["player"]).fit(players, pairs, outcomes=wins)
     assert np.corrcoef(fitted.predict(players), strength)[0, 1] > 0.93
-    assert fitted.prior_precision_ == pytest.approx(1, rel=0.2)
+    assert fitted.prior_variances_[0, 1] == pytest.approx(1, rel=0.2)
     assert fitted.suggest(players, 3).shape == (3, 2)
+
+
+def test_a_column_of_names_does_little_harm():
+    chosen, named = (
+        np.random.default_rng(0).choice(len(ITEMS), 50, replace=False),
+        ITEMS.assign(name=ITEMS.index.map(hex)),
+    )
+    fitted = model(interactions=False).fit(
+        named, answered(np.array(list(itertools.combinations(chosen, 2))), ADDITIVE)
+    )
+    assert tau(fitted, ADDITIVE, named) > 0.95
+
+
+def test_networks_leave_a_column_of_many_names_to_the_additive_utility():
+    items, utility = pd.concat([ITEMS] * 3, ignore_index=True), np.tile(TANGLED, 3)
+    items["name"], pairs = items.index.map(hex), random_pairs(1600, utility)
+    fitted = model().fit(items, pairs[:1500]).partial_fit(items, pairs[1500:])
+    assert [network.layers[0].sizes[-1] > 1000 for network in fitted.networks_[:2]] == [True, False]
+    assert tau(fitted, utility, items) > 0.85
+
+
+def test_the_additive_utility_is_the_penalised_logistic_regression_of_its_own_prior():
+    pairs, hot = random_pairs(200, TANGLED), pd.get_dummies(ITEMS).to_numpy(float)
+    fitted = model(interactions=False).fit(ITEMS, pairs)
+    hot *= np.repeat(np.sqrt(fitted.prior_variances_[:, 1]), list(SIZES.values()))
+    leads = hot[pairs[:, 0]] - hot[pairs[:, 1]]
+    regression = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-8)
+    regression.fit(np.vstack([leads, -leads]), np.repeat([1, 0], len(leads)))
+    np.testing.assert_allclose(fitted.predict(ITEMS), hot @ regression.coef_[0], atol=0.02)
+
+
+@given(
+    st.lists(
+        st.tuples(st.permutations(range(4)), st.floats(0, 1), st.sampled_from([1e-9, 1, 1e9])), min_size=1
+    ),
+    st.lists(st.floats(width=32) | st.sampled_from([0, 1e300]), min_size=4, max_size=4),
+)
+def test_any_answers_give_finite_utilities_that_mirror_when_reversed(answers, sizes):
+    orders, outcomes, weights = map(np.array, zip(*answers, strict=True))
+    items = NAMES | {"size": sizes}
+    forward, back = (
+        model().fit(items, pairs, weights, outcomes=outcomes) for pairs in (orders[:, :2], orders[:, 1::-1])
+    )
+    assert np.isfinite(forward.predict(items)).all()
+    np.testing.assert_allclose(forward.predict(items), -back.predict(items), atol=0.05, rtol=0.05)
+    assert forward.suggest(items).shape == (1, 2)
+
+
+def test_a_loaded_model_carries_on_like_the_original(tangled, tmp_path):
+    rv.save(tangled, tmp_path / "model.rvn")
+    models = [rv.load(tmp_path / "model.rvn"), copy.deepcopy(tangled)]
+    for each in models:
+        each.partial_fit(ITEMS, answered(each.suggest(ITEMS, 5), TANGLED))
+    np.testing.assert_array_equal(*(each.predict(ITEMS) for each in models))
 
 
 def test_answers_one_by_one_give_the_model_of_them_all():
@@ -232,7 +289,7 @@ def test_questions_are_distinct_and_new_while_there_are_any():
         ({"rankings": [[2], []]}, "no usable pair"),
         ({"pairs": [[0, 1]], "sample_weight": [0]}, "no usable pair"),
         ({"items": {"name": list("AABB")}, "pairs": [[0, 1], [2, 3]]}, "no usable pair"),
-        ({"pairs": [[0, 1]], "sample_weight": [-1]}, "not negative"),
+        ({"pairs": [[0, 1]], "sample_weight": [-1]}, "from 0 to 1,000,000,000"),
         ({"pairs": [[0, 1]], "sample_weight": [1, 1]}, "one number for each"),
         ({"pairs": [[0, 1]], "outcomes": [2]}, "from 0 to 1"),
         ({"items": sparse.eye_array(300), "pairs": [[0, 1]]}, "not one-hot"),

@@ -21,16 +21,24 @@ from ranvier.network import Network
 _LARGEST_DENSE = 1500
 #: The belief about the prior's variance: as if this many weights had been seen, each of this size.
 _BELIEF, _EXPECTED_SIZE = 1.0, 2.0
-FIRST_PRECISION = _EXPECTED_SIZE**-2
-_MOST_STEPS, _TOLERANCE = 60, 1e-2
+#: A column's own variance is drawn towards the common one as if by this many weights.
+_LIKENESS = 1.0
+_MOST_STEPS, _TOLERANCE = 60, 2e-2
 _PIECE = 1 << 20  # values
 
 
 class Additive(NamedTuple):
-    """Weights for `Basis.features`, and the precision of their prior."""
+    """Weights for `Basis.features`, and their prior's variances: for each column, of its slopes and of its table.
+
+    A column that turns out not to matter, such as a name, so gets a narrow prior and does no harm.
+    """
 
     weights: Array
-    precision: float
+    variances: Array
+
+
+def first_variances(columns: int) -> Array:
+    return np.full((columns, 2), _EXPECTED_SIZE**2)
 
 
 class Basis:
@@ -58,7 +66,24 @@ class Basis:
         #: From weights to those of a `Lookup` layer, which are the rises from edge to edge.
         self._rises = sparse.block_diag(steps, "csr")
         stiffness = np.repeat([1, *np.where(encoding.ordered, encoding.sizes, 1)], [plain, *encoding.sizes])
-        self.prior = self._rises.T @ sparse.diags_array(stiffness, dtype=float) @ self._rises
+        self._stiffness = self._rises.T @ sparse.diags_array(stiffness, dtype=float) @ self._rises
+        kinds = [2 * step.column + (place >= plain) for place, step in enumerate(encoding.inputs)]
+        #: For each weight, the place of its variance.
+        self._kinds = np.repeat(kinds, [1] * plain + encoding.sizes)
+
+    def prior(self, variances: Array) -> Any:
+        """The prior's precision matrix."""
+        return sparse.diags_array(1 / variances.ravel()[self._kinds]) @ self._stiffness
+
+    def variances(self, weights: Array, determined: Array) -> Array:
+        """The variances that best explain these weights, given how far the data has settled each."""
+        squares, counts = (
+            np.bincount(self._kinds, each, 2 * len(self._encoding.columns)).reshape(-1, 2)
+            for each in (weights * (self._stiffness @ weights), determined)
+        )
+        common = (squares.sum() + _BELIEF * _EXPECTED_SIZE**2) / (counts.sum() + _BELIEF)
+        variances: Array = (squares + _LIKENESS * common) / (counts + _LIKENESS)
+        return variances
 
     def network(self, weights: Array) -> Network:
         encoding = self._encoding
@@ -69,7 +94,7 @@ class Basis:
 class Posterior:
     """The Gaussian whose precision is the prior's plus the log loss's curvature at the given margins."""
 
-    def __init__(self, basis: Basis, comparisons: Comparisons, margins: Array, precision: float) -> None:
+    def __init__(self, basis: Basis, comparisons: Comparisons, margins: Array, variances: Array) -> None:
         features, (first, second) = basis.features, comparisons.pairs.T
         chance = expit(margins)
         links = sparse.csr_array(
@@ -77,8 +102,10 @@ class Posterior:
         )
         links += links.T
         laplacian = sparse.diags_array(links.sum(axis=0)) - links
-        self._prior = precision * basis.prior
-        self._matrix = _product(features, laplacian @ features) + self._prior
+        self.prior = basis.prior(variances)
+        self._matrix = _product(features, laplacian @ features) + self.prior
+        # Only the prior fixes a table's common level, and rounding could lose it beside very heavy answers.
+        self._matrix += sparse.diags_array(1e-12 * self._matrix.diagonal())
         is_dense = features.shape[1] <= _LARGEST_DENSE
         #: A root of the covariance: its transpose times itself.
         self._root: Any = (
@@ -101,9 +128,10 @@ class Posterior:
         return np.asarray(product.toarray() if sparse.issparse(product) else product)
 
     @property
-    def determined(self) -> float:
-        """How many of the weights the data, and not the prior, has settled."""
-        return float(self._prior.shape[0] - ((self._root @ self._prior) * self._root).sum())
+    def determined(self) -> Array:
+        """For each weight, the share of it that the data, and not the prior, has settled."""
+        shares: Array = 1 - ((self._root @ self.prior) * self._root).sum(axis=0)
+        return shares
 
 
 def _product(left: Any, right: Any) -> Any:
@@ -116,28 +144,24 @@ def _product(left: Any, right: Any) -> Any:
 
 
 def fit_additive(basis: Basis, comparisons: Comparisons, start: Additive) -> Additive:
-    """Newton's method for the weights, in turn with MacKay's rule for the precision."""
-    features, (first, second) = basis.features, comparisons.pairs.T
-    weights, precision = start
+    """Newton's method for the weights, in turn with MacKay's rule for the variances."""
+    features, (weights, variances) = basis.features, start
+    margins = comparisons.margins(features @ weights)
 
     def cost(weights: Array, margins: Array) -> float:
-        return float(comparisons.losses(margins).sum() + precision / 2 * weights @ (basis.prior @ weights))
+        return float(comparisons.losses(margins).sum() + weights @ (posterior.prior @ weights) / 2)
 
-    margins = comparisons.margins(features @ weights)
     for _ in range(_MOST_STEPS):
-        posterior = Posterior(basis, comparisons, margins, precision)
-        errors = comparisons.weights * (expit(margins) - comparisons.outcomes)
-        by_item = np.bincount(first, errors, features.shape[0]) - np.bincount(
-            second, errors, features.shape[0]
-        )
-        gradient = by_item @ features + precision * (basis.prior @ weights)
+        posterior = Posterior(basis, comparisons, margins, variances)
+        errors = comparisons.errors(margins)
+        as_first, as_second = (np.bincount(side, errors, features.shape[0]) for side in comparisons.pairs.T)
+        gradient = (as_first - as_second) @ features + posterior.prior @ weights
         step = posterior.solve(gradient)
         change, before, length = comparisons.margins(features @ step), cost(weights, margins), 1.0
         while length > 1e-6 and cost(weights - length * step, margins - length * change) > before:
             length /= 2
         weights, margins = weights - length * step, margins - length * change
-        size = weights @ (basis.prior @ weights) + _BELIEF * _EXPECTED_SIZE**2
-        precision, previous = float((posterior.determined + _BELIEF) / size), precision
-        if gradient @ step < _TOLERANCE and abs(precision / previous - 1) < _TOLERANCE:
+        variances, previous = basis.variances(weights, posterior.determined), variances
+        if gradient @ step < _TOLERANCE and abs(variances / previous - 1).max() < _TOLERANCE:
             break
-    return Additive(weights, precision)
+    return Additive(weights, variances)

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import log_expit
+from scipy.special import expit, log_expit
 
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import as_numbers
 
 #: In a ranked list, an item meets each of this many that follow it, and then ever fewer of the rest.
 _NEIGHBOURS = 16
+MAX_WEIGHT = 1e9
 
 
 class Comparisons(NamedTuple):
@@ -32,7 +33,7 @@ class Comparisons(NamedTuple):
         ]
         outcomes = _values(outcomes, "outcomes", len(pairs), "pair", most=1)
         weights = _values(
-            weights, "sample_weight", len(pairs) + len(ties) + len(lists), "pair, tie and ranking"
+            weights, "sample_weight", len(pairs) + len(ties) + len(lists), "pair, tie and ranking", MAX_WEIGHT
         )
         given = len(pairs) + len(ties)
         parts = [
@@ -65,6 +66,11 @@ class Comparisons(NamedTuple):
         """Each comparison's weighted log loss."""
         losses: Array = self.weights * ((1 - self.outcomes) * margins - log_expit(margins))
         return losses
+
+    def errors(self, margins: Array) -> Array:
+        """The slope of each loss by its margin."""
+        errors: Array = self.weights * (expit(margins) - self.outcomes)
+        return errors
 
     @classmethod
     def _of_lists(cls, lists: Array, weights: Array) -> Iterable[Self]:
@@ -117,15 +123,14 @@ def _ranking(given: Any, name: str, count: int) -> Array:
     return ranking
 
 
-def _values(given: Any, name: str, count: int, each: str, most: float = np.inf) -> Array:
+def _values(given: Any, name: str, count: int, each: str, most: float) -> Array:
     values = np.ones(count) if given is None else as_numbers(given, name).astype(np.float64)
     if values.shape != (count,):
         raise ValueError(
             f"{name} must have one number for each {each} ({count}), but its shape is {values.shape}."
         )
-    if not (valid := np.isfinite(values) & (values >= 0) & (values <= most)).all():
-        wanted = "from 0 to 1" if most == 1 else "finite and not negative"
+    if not (valid := (values >= 0) & (values <= most)).all():
         raise ValueError(
-            f"{name} must be {wanted}, but entry {valid.argmin()} is {values[valid.argmin()]:g}."
+            f"{name} must be from 0 to {most:,.0f}, but entry {valid.argmin()} is {values[valid.argmin()]:g}."
         )
     return values

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
 
-from ranvier.encoding import Coded, Encoding
+from ranvier.encoding import Coded, Encoding, Input
 from ranvier.engine.buffers import Array
 from ranvier.estimators.preference.additive import Additive, Basis, fit_additive
 from ranvier.estimators.preference.comparisons import Comparisons
@@ -23,14 +22,17 @@ from ranvier.network import Network
 from ranvier.training.queries import Lists
 from ranvier.training.trainer import Trainer
 
-RECIPE = Recipe(hidden=(64, 64), members=6, rounds=16, fewest_steps=1000, epochs=30)
+_RECIPE = Recipe(hidden=(64, 64), members=6, rounds=16, fewest_steps=1000, epochs=30)
 #: With fewer comparisons or items than these, no test could show an interaction.
 _FEWEST_COMPARISONS, _FEWEST_ITEMS = 100, 16
+#: A column with more categories names items more than it describes them, and is left to the additive utility.
+_MOST_LEVELS = 1000
 _FOLDS, _MOST_HELD = 12, 10_000
 #: The networks are kept if they lower the held-out loss by this many standard errors.
 _SIGNIFICANCE = 2.0
-#: New answers are rehearsed this often, among this many times as many old ones.
-_REHEARSALS, _OLD_PER_NEW, _REHEARSAL_RATE = 8, 4, 0.002
+#: New answers are rehearsed this often, or until this many comparisons have been seen.
+_REHEARSALS, _REHEARSED = 8, 100_000
+_OLD_PER_NEW, _REHEARSAL_RATE = 4, 0.002
 
 # The softmax of two scores is the logistic curve of their difference, so this is Bradley and Terry's loss.
 _LOSS = Listwise("linear")
@@ -50,9 +52,10 @@ def fit_interactions(
 ) -> Blend:  # fmt: skip
     """Each member leaves out some items with all their comparisons, since recalling seen items proves nothing."""
     count, items = len(comparisons.pairs), len(inputs)
-    if count < _FEWEST_COMPARISONS or items < _FEWEST_ITEMS or len(encoding.inputs_of) < 2:
+    described = {step.column for step in encoding.inputs if not _is_name(step)}
+    if count < _FEWEST_COMPARISONS or items < _FEWEST_ITEMS or len(described) < 2:
         return Blend([])
-    recipe = RECIPE.for_rows(2 * count)
+    recipe = _RECIPE.for_rows(2 * count)
     buckets = (random.permutation(items) % max(_FOLDS, 2 * count // _MOST_HELD))[comparisons.pairs]
     masks = [(buckets == member).any(axis=1) for member in range(recipe.members)]
     masks = [mask for mask in masks if 0 < mask.mean() < 0.5]
@@ -66,7 +69,7 @@ def fit_interactions(
     labels, options = _as_lists(comparisons)
     task = Task(_LOSS, labels, np.zeros(1), partial(_scorer, held, items), options, 2)
     extended = inputs[np.append(np.arange(items), held.pairs)]
-    ensemble = Ensemble(extended, encoding, task, recipe, folds)
+    ensemble = Ensemble(extended, _narrowed(encoding), task, recipe, folds)
     ensemble.train(random, np.inf, n_jobs, n_threads, None)
     ensemble.settle()
     deep = ensemble.held_outputs(n_threads)[1].reshape(-1, 2) @ [1, -1]
@@ -88,23 +91,24 @@ def fit_interactions(
 
 def widen(old: Encoding, new: Encoding, networks: list[Network]) -> tuple[Encoding, list[Network]] | None:
     """`old` with the categories of `new`, and networks that score as before. None if more than those differ."""
-    if [(type(step), step.column) for step in old.inputs] != [
-        (type(step), step.column) for step in new.inputs
-    ]:
+    before, after = (
+        [(type(step), step.column, _is_name(step)) for step in each.inputs] for each in (old, new)
+    )
+    if before != after:
         return None
     tables = tuple(b if isinstance(b, Coded) else a for a, b in zip(old.tables, new.tables, strict=True))
     encoding, first = replace(old, columns=new.columns, tables=tables), len(old.plain)
     sources = list(range(first))  # for each new row of weights, the old one or -1
-    for step in old.tables:
-        rows = range(first, first := first + step.size)
-        if isinstance(step, Coded):
+    for step, narrow in zip(old.tables, _narrowed(old).tables, strict=True):
+        rows = range(first, first := first + narrow.size)
+        if isinstance(step, Coded) and not _is_name(step):
             known = dict(zip(old.columns[step.column].levels, rows, strict=True))
             sources += [known.get(level, -1) for level in new.columns[step.column].levels]
         else:
             sources += rows
     widened = []
     for network in networks:
-        widened.append(wider := RECIPE.network(encoding, np.zeros(1), 0))
+        widened.append(wider := _RECIPE.network(_narrowed(encoding), np.zeros(1), 0))
         for index in range(len(network.layers)):
             wider.biases[index] = network.biases[index]
             weights = network.weights[index]
@@ -118,15 +122,24 @@ def rehearse(
 ) -> None:
     """Teach the networks the last `new` comparisons, among old ones so that those are not forgotten."""
     count = len(comparisons.pairs)
-    chosen = np.append(
-        np.arange(count - new, count), random.integers(count, size=max(64, _OLD_PER_NEW * new))
-    )
+    old = random.integers(count, size=min(max(64, _OLD_PER_NEW * new), count))
+    chosen = np.append(np.arange(count - new, count), old)
+    epochs = min(_REHEARSALS, -(-_REHEARSED // len(chosen)))
     labels, options = _as_lists(comparisons.take(chosen))
     for network in networks:
         trainer = Trainer(
             network, _LOSS, Adam(_REHEARSAL_RATE), 64, seed=int(random.integers(2**31)), n_threads=1
         )
-        trainer.fit(inputs, labels, _REHEARSALS, **options)
+        trainer.fit(inputs, labels, epochs, **options)
+
+
+def _is_name(step: Input) -> bool:
+    return isinstance(step, Coded) and step.size > _MOST_LEVELS
+
+
+def _narrowed(encoding: Encoding) -> Encoding:
+    """As the networks read it. A code outside its table counts as none, so a table of one row ignores the rest."""
+    return replace(encoding, tables=tuple(Coded(s.column, 1) if _is_name(s) else s for s in encoding.tables))
 
 
 def _as_lists(comparisons: Comparisons) -> tuple[Array, dict[str, Any]]:
@@ -147,8 +160,7 @@ def _shares(held: Comparisons, margins: Array) -> Array:
 
     def cost(shares: Array) -> tuple[float, Array]:
         margin = margins @ shares
-        errors = held.weights * (expit(margin) - held.outcomes)
-        return held.losses(margin).sum() + shares @ shares / 2, errors @ margins + shares
+        return held.losses(margin).sum() + shares @ shares / 2, held.errors(margin) @ margins + shares
 
     start = np.full(margins.shape[1], 1 / margins.shape[1])
     best: Array = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(start)).x

@@ -9,7 +9,7 @@ from scipy.special import expit
 from ranvier.encoding import Table
 from ranvier.encoding.table import Floats
 from ranvier.engine.buffers import Array
-from ranvier.estimators.preference.additive import FIRST_PRECISION, Additive, Basis, Posterior, fit_additive
+from ranvier.estimators.preference.additive import Additive, Basis, Posterior, first_variances, fit_additive
 from ranvier.estimators.preference.comparisons import Comparisons
 from ranvier.estimators.preference.interactions import Blend, fit_interactions, rehearse, widen
 from ranvier.estimators.preference.items import Columns, as_items, categories_of, encode, merged, read_columns
@@ -54,7 +54,7 @@ class PreferenceModel(TabularModel):
     named_: bool
     categories_: tuple[str, ...]
     additive_weights_: Array
-    prior_precision_: float
+    prior_variances_: Array
     #: The number of comparisons when the networks were last tried.
     tried_at_: int
     seed_: int
@@ -146,7 +146,10 @@ class PreferenceModel(TabularModel):
         blank.items_, blank.named_ = {name: np.empty(0) for name in table.names}, table.named
         blank.pairs_, blank.outcomes_, blank.weights_ = np.empty((0, 2), np.int64), np.empty(0), np.empty(0)
         blank.networks_, blank.shares_, blank.tried_at_ = [], (1.0, 0.0), 0
-        blank.prior_precision_, blank.seed_ = FIRST_PRECISION, int(self._random().integers(2**31))
+        blank.prior_variances_, blank.seed_ = (
+            first_variances(len(table.names)),
+            int(self._random().integers(2**31)),
+        )
         return blank
 
     def _so_far(self, table: Table) -> Self:
@@ -181,7 +184,7 @@ class PreferenceModel(TabularModel):
         basis, is_warm = Basis(encoding, inputs), self.networks_ and encoding.inputs == self.encoding_.inputs
         start = self.additive_weights_ if is_warm else np.zeros(basis.features.shape[1])
         with one_thread():
-            additive = fit_additive(basis, comparisons, Additive(start, self.prior_precision_))
+            additive = fit_additive(basis, comparisons, Additive(start, self.prior_variances_))
             if not self.interactions:
                 blend = Blend([])
             elif is_due:
@@ -196,7 +199,7 @@ class PreferenceModel(TabularModel):
         return {
             "items_": columns, "named_": self.named_, "categories_": self.categories_, "seed_": self.seed_,
             "pairs_": comparisons.pairs, "outcomes_": comparisons.outcomes, "weights_": comparisons.weights,
-            "additive_weights_": additive.weights, "prior_precision_": additive.precision,
+            "additive_weights_": additive.weights, "prior_variances_": additive.variances,
             "shares_": blend[1:], "tried_at_": count if is_due and self.interactions else self.tried_at_,
             "encoding_": encoding, "networks_": networks, "head_": Head((float(each * len(networks)),), (0.0,)),
         }  # fmt: skip
@@ -209,7 +212,7 @@ class PreferenceModel(TabularModel):
             Comparisons(self.pairs_, self.outcomes_, self.weights_),
         )
         scores = self.predict(columns) if self.networks_ else np.zeros(basis.features.shape[0])
-        posterior = Posterior(basis, answered, answered.margins(scores), self.prior_precision_)
+        posterior = Posterior(basis, answered, answered.margins(scores), self.prior_variances_)
         covariance = self.shares_[0] ** 2 * posterior.covariance(basis.features[places])
         if self.networks_[2:]:
             inputs = self.encoding_.transform(Table.of(columns).take(places))
