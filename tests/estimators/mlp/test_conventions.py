@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -79,6 +80,15 @@ def test_a_copy_trains_on_exactly_as_the_original(duplicate, options, is_assigne
     twin.coefs_[0][...] = 0
     assert not twin.network_.weights[0].any()
     assert original.network_.weights[0].any()
+
+
+def test_threads_that_share_a_model_each_get_their_own_rows():
+    X, y = problem("multiclass")
+    mlp = make("multiclass").fit(X, y)
+    parts = [X[first : first + rows] for first in range(100) for rows in (1, 3, 30, 100)]
+    with ThreadPoolExecutor(4) as pool:
+        for part, found in zip(parts, pool.map(mlp.predict_proba, parts), strict=True):
+            assert_array_equal(found, mlp.predict_proba(part))
 
 
 def test_a_pickle_holds_the_weights_and_the_optimizer_but_no_data():

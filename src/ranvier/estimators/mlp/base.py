@@ -39,7 +39,7 @@ _UNFINISHED = {
 class BaseMLP(Trainable, ABC):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None,
-        sample_weight_val: Any = None, callbacks: Sequence[Callback] | Callback = (),
+        sample_weight_val: Any = None, callbacks: Sequence[Callback] | Callback | None = None,
     ) -> Self:  # fmt: skip
         """Train on `X`, dense or sparse, and the targets `y`. A call that raises changes nothing.
 
@@ -61,7 +61,7 @@ class BaseMLP(Trainable, ABC):
             trainer = self._start(random, examples.X.dtype if is_fresh else None)
             if self.early_stopping and held is None and self.solver != "lbfgs":
                 examples, held = split(examples, self.validation_fraction, self._strata(examples), random)
-            callbacks = [callbacks] if callable(callbacks) else callbacks
+            callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
             monitor = self._train(trainer, examples, random, self.max_iter, held, callbacks)
             if self._is_stochastic:
                 refuse_runaway(trainer, examples)
