@@ -84,7 +84,7 @@ def test_a_search_over_architectures_and_constants_compiles_once(monkeypatch):
         )
         return net.predict(X)
 
-    fit([4], 32, 0.11)
+    fit([4], 32, 0.11), fit([4], 128, 0.11)
     misses = linker._kernel.cache_info().misses
     for widths, batch_size, number in [([100], 7, 0.21), ([3, 50, 9], 200, 0.31)]:
         fit(widths, batch_size, number)

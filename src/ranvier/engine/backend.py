@@ -3,6 +3,9 @@
 import os
 from collections.abc import Sequence
 from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
 
 from ranvier.engine import machine
 from ranvier.engine.native.helpers import MAX_THREADS
@@ -28,6 +31,19 @@ def target() -> Target | None:
 def link(work: Sequence[Phase] | Loop) -> Runnable:
     chosen = target()
     return ReferenceProgram(work) if chosen is None else NativeProgram(work, chosen)
+
+
+def require_bfloat16(dtype: np.dtype[Any]) -> None:
+    """LLVM would end the process on meeting an instruction that the target lacks, so ask first."""
+    if dtype != np.float32:
+        raise ValueError(
+            f'precision="bfloat16" needs float32 weights, not {dtype}. Convert to float32, or leave it out.'
+        )
+    if (chosen := target()) is not None and not chosen.has_bfloat16:
+        raise ValueError(
+            f'precision="bfloat16" needs the AVX-512 BF16 instructions, which this processor ({chosen.cpu}) lacks. '
+            "AMD has them from Zen 4 on, and Intel from Sapphire Rapids on. Leave precision out to use float32."
+        )
 
 
 def thread_limit(n_threads: int | None) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ranvier.engine.blueprint import Blueprint
 from ranvier.engine.buffers import LINE, Array, cell, constant, padded, zeros
+from ranvier.engine.packed import Packed
 from ranvier.engine.program import Pass, Phase, Slot, Stage, Whole
 from ranvier.engine.stages.apply import Apply, Noise, apply_to_units
 from ranvier.engine.stages.products import DotProducts, Ending, Product, RowDots, Transpose
@@ -19,6 +20,7 @@ from ranvier.formulas.graph import Graph
 
 #: Up to this many rows, the backward pass reads the weights as they are, without a transposed copy.
 FEW_ROWS = 3
+_WORTH_PACKING = 32  # rows, inputs and units
 _CLAMP = Graph.of(ops.maximum(variable("z"), 0), variable("z") > 0)
 
 
@@ -46,12 +48,13 @@ class Link(NamedTuple):
 class Circuit:
     """`shape` is `(rows,)` for buffers that threads share, or `(threads, rows)` for scratch of their own.
 
-    With `keep_sums`, no activation overwrites its sums. `noise` turns dropout on.
+    With `keep_sums`, no activation overwrites its sums. `noise` turns dropout on. With `packs`, the
+    products that are large enough to gain by it multiply in bfloat16.
     """
 
     def __init__(
         self, blueprint: Blueprint, parameters: Array, shape: tuple[int, ...], *, is_sparse: bool,
-        keep_sums: bool = False, noise: Noise | None = None,
+        keep_sums: bool = False, noise: Noise | None = None, packs: bool = False,
     ) -> None:  # fmt: skip
         self.blueprint, self.parameters, self.shape, self._noise = blueprint, parameters, shape, noise
         layers = blueprint.layers
@@ -76,6 +79,17 @@ class Circuit:
         self.deltas: dict[int, Array] = {}
         self._slopes: dict[int, Array] = {}
         self._transposed: dict[tuple[int, int], Array] = {}
+        #: By layer and level, for the links that multiply in bfloat16.
+        self.packed = {
+            link[:2]: Packed(
+                self.levels[link.level], self.weights[link.layer][link.rows], layers[link.layer].units
+            )
+            for links in self.links
+            for link in links
+            if packs
+            and not (link.is_sparse or layers[link.layer].sizes)
+            and min(link.fan_in, layers[link.layer].units, shape[-1]) >= _WORTH_PACKING
+        }
 
     def buffer(self, width: int) -> Array:
         return zeros((*self.shape, padded(width, self.blueprint.dtype)), self.blueprint.dtype)
@@ -103,7 +117,7 @@ class Circuit:
                     )
                 else:
                     own_ending = ending if link is self.links[index][-1] else Ending.PLAIN
-                    yield Product(
+                    product = Product(
                         self.levels[link.level],
                         weights,
                         start,
@@ -112,6 +126,9 @@ class Circuit:
                         own_ending,
                         constant(link.fan_in),
                         units,
+                    )
+                    yield from (
+                        self.packed[link[:2]].forward(product) if link[:2] in self.packed else [product]
                     )
                 start = out
             if is_hidden and ending == Ending.PLAIN:
@@ -146,12 +163,13 @@ class Circuit:
                 weights = self.weights[link.layer][link.rows]
                 if self.blueprint.is_lying(link.layer):
                     kind, weights = Product, self.weights[link.layer]
-                elif self.shape[-1] > FEW_ROWS:
+                elif self.shape[-1] > FEW_ROWS and link[:2] not in self.packed:
                     shape = (weights.shape[1], out.shape[-1])
                     kind, weights = Product, self._transposed.setdefault(link[:2], zeros(shape, out.dtype))
                 above, depth = self.deltas[link.layer + 1], constant(widths[link.layer + 1])
                 own_ending = ending if link is readers[-1] else Ending.PLAIN
-                yield kind(above, Whole(weights), start, out, factor, own_ending, depth, widths[level])
+                product = kind(above, Whole(weights), start, out, factor, own_ending, depth, widths[level])
+                yield from self.packed[link[:2]].backward(product) if link[:2] in self.packed else [product]
                 start = out
             if pullback is not None:
                 yield Apply(
@@ -161,6 +179,9 @@ class Circuit:
                     widths[level],
                     self._noise_of(level - 1),
                 )
+        for (index, _), packed in self.packed.items():
+            if not self.blueprint.layers[index].frozen:
+                yield from packed.prepare_gradient(self.deltas[index + 1])
 
     def derive(self, link: Link) -> Iterator[Stage]:
         """Stages over a link's rows that bring the copies of its weights up to date. `cumulate` must follow."""
@@ -181,6 +202,8 @@ class Circuit:
             yield Apply(Graph.of(value), inputs, [derived], units)
         if link[:2] in self._transposed:
             yield Transpose(derived, Whole(self._transposed[link[:2]]), units)
+        if link[:2] in self.packed:
+            yield from self.packed[link[:2]].derive()
 
     def cumulate(self, matrix: Array, direction: int) -> Phase:
         """Running sums within each ordered table: forwards for weights, and backwards for their gradient."""
@@ -198,7 +221,7 @@ class Circuit:
 
     def over(self, link: Link, stages: list[Stage], grain: int | None = None) -> Pass:
         """A pass over a link's rows, cut at whole tiles, or where a transposed copy starts a cache line."""
-        align = LINE // self.blueprint.dtype.itemsize if link[:2] in self._transposed else 4
+        align = LINE // self.blueprint.dtype.itemsize if link[:2] in self._transposed | self.packed else 4
         return Pass(stages, cell(link.fan_in), align, grain or link.fan_in)
 
     def _links(self, index: int, is_sparse: bool) -> Iterator[Link]:

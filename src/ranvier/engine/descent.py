@@ -47,6 +47,8 @@ class Method(NamedTuple):
     #: Whether each batch is divided by its own weight, penalty included, as scikit-learn does.
     weighs_batches: bool = False
     seed: int = 0
+    #: Whether large products multiply in bfloat16.
+    packs: bool = False
 
 
 class State:
@@ -97,7 +99,9 @@ class Descent:
         self, blueprint: Blueprint, parameters: Array, state: State, method: Method, form: Form,
         blocks: Blocks, threads: int, *, guard: Limits | None = None,
     ) -> None:  # fmt: skip
-        is_guarded, pieces = guard is not None, _pieces(blueprint, form, blocks.size)
+        if method.packs:
+            backend.require_bfloat16(blueprint.dtype)
+        is_guarded, pieces = guard is not None, 0 if method.packs else _pieces(blueprint, form, blocks.size)
         threads = min(threads, pieces or threads)
         self._blueprint, self._form, self._blocks, self._threads = blueprint, form, blocks, threads
         self._arrays, self.progress = [parameters, *state.arrays], state.progress
@@ -109,7 +113,14 @@ class Descent:
         self._cells = {name: cell(0.0) for name in ("batch_loss", "batch_weight", "mean_weight", "clip")}
 
         noise = Noise(method.seed, self.progress["step"], job["done"])
-        circuit = Circuit(blueprint, parameters, (blocks.size,), is_sparse=form.inputs is None, noise=noise)
+        circuit = Circuit(
+            blueprint,
+            parameters,
+            (blocks.size,),
+            is_sparse=form.inputs is None,
+            noise=noise,
+            packs=method.packs,
+        )
         fed = form._replace(targets=None, weights=None, longest_query=0) if form.longest_query else form
         self._feed = Feed(circuit, fed, job["position"], alarm=self.progress["loss"])
         self._shuffle = Shuffle(self._feed.order, cell(0), method.seed, self.progress["epoch"], cell(-1))

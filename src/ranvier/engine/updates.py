@@ -11,6 +11,7 @@ from ranvier.engine.buffers import LINE, Array, cell, zeros
 from ranvier.engine.circuit import Circuit, Link
 from ranvier.engine.program import Pass, Phase, Stage, Transposed, Whole, serial
 from ranvier.engine.stages.apply import Apply
+from ranvier.engine.stages.bfloat16 import PackedProduct
 from ranvier.engine.stages.products import AddUp, Ending, Product
 from ranvier.engine.stages.sparse import SparseGradient
 from ranvier.engine.stages.transfer import Total
@@ -58,6 +59,7 @@ class _Part(NamedTuple):
     right: Array
     #: For weights, the link that they serve.
     link: Link | None = None
+    product: type[Product] = Product
 
     @property
     def is_sparse(self) -> bool:
@@ -194,7 +196,7 @@ class Updates:
         if len(self._shares):
             shares = self._of(part, self._shares)
             return AddUp(shares[0], shares.strides[0], len(shares), start, out, part.width)
-        return Product(
+        return part.product(
             part.left.T[: part.height],
             Whole(part.right),
             start,
@@ -277,6 +279,18 @@ def _parts(circuit: Circuit) -> Iterator[_Part]:
             sources = circuit.levels[link.level]
             if circuit.blueprint.is_lying(index):
                 yield _Part(index, "weights", slice(None), 1, link.fan_in, deltas, sources, link)
+            elif packed := circuit.packed.get(link[:2]):
+                yield _Part(
+                    index,
+                    "weights",
+                    link.rows,
+                    link.fan_in,
+                    layer.units,
+                    packed.sources,
+                    packed.deltas,
+                    link,
+                    PackedProduct,
+                )
             else:
                 yield _Part(index, "weights", link.rows, link.fan_in, layer.units, sources, deltas, link)
         if layer.bias:

@@ -69,6 +69,9 @@ _CHECKS: dict[str, Callable[["Settings", Any], Any]] = {
     "clip_norm": lambda _, given: None if given is None else check_number("clip_norm", given, above=0),
     "average": lambda _, given: None if given is None else check_number("average", given, above=0, below=1),
     "weigh_batches": lambda _, given: bool(given),
+    "precision": lambda _, given: (
+        given if given is None else look_up("precision", given, {"bfloat16": "bfloat16"})
+    ),
     "n_threads": _thread_count,
 }
 
@@ -87,6 +90,7 @@ class Settings(ABC):
     clip_norm: float | None
     average: float | None
     weigh_batches: bool
+    precision: str | None
     n_threads: int | None
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -112,7 +116,7 @@ class Settings(ABC):
             activation = rule.seen(activation)
         return Method(
             (loss or self.loss).of_sums(activation), rule.graph, self.schedule.graph,
-            self.l2, self.clip_norm, self.average, self.weigh_batches, self.seed,
+            self.l2, self.clip_norm, self.average, self.weigh_batches, self.seed, self.precision == "bfloat16",
         )  # fmt: skip
 
     def rows_per_batch(self, rows: int) -> int:

@@ -52,6 +52,8 @@ class Trainer(Settings):
         average: The decay, such as 0.99, of a running average of the weights, which `fit` then delivers.
         weigh_batches: Divide each batch's loss, and the penalty, by that batch's total sample weight, as
             scikit-learn does. Otherwise sample weights are scaled once, to a mean of 1 over the set.
+        precision: "bfloat16" trains with products of that type, where the processor has them. Weights, sums
+            and predictions stay float32.
         n_threads: The most threads to use. The result is the same for any number.
 
     Attributes:
@@ -72,6 +74,7 @@ class Trainer(Settings):
         clip_norm: float | None = None,
         average: float | None = None,
         weigh_batches: bool = False,
+        precision: str | None = None,
         n_threads: int | None = None,
     ) -> None:
         if not isinstance(network, Network):
@@ -90,7 +93,7 @@ class Trainer(Settings):
         settings = {
             "loss": loss, "optimizer": optimizer, "batch_size": batch_size, "shuffle": shuffle, "seed": seed,
             "schedule": schedule, "l2": l2, "clip_norm": clip_norm, "average": average,
-            "weigh_batches": weigh_batches, "n_threads": n_threads,
+            "weigh_batches": weigh_batches, "precision": precision, "n_threads": n_threads,
         }  # fmt: skip
         for name, value in settings.items():
             setattr(self, name, value)

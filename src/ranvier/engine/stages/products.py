@@ -4,9 +4,10 @@ One kernel serves the forward pass, the backward pass and the weight gradient, w
 strides. Every element is one chain of multiply-adds in index order, whichever tile it falls in.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -15,6 +16,8 @@ from ranvier.engine.buffers import LINE, Array
 from ranvier.engine.program import Span, Stage, Transposed, Whole
 from ranvier.engine.vector.builder import Builder, Variable
 from ranvier.engine.vector.values import Matrix, Pointer, Value
+
+MultiplyAdd: TypeAlias = Callable[[Value, Value, Value], Value]
 
 #: Terms summed per visit to a tile, so that a strip of the right operand stays in the first-level cache.
 _DEPTH_BLOCK = 128
@@ -38,13 +41,13 @@ class Tile:
         self.columns = [vector * code.lanes for vector in range(vectors)]
         self._sums = [[code.variable(start.vector(column)) for column in self.columns] for start in starts]
 
-    def add(self, scalars: Sequence[Pointer], right: Pointer) -> None:
+    def add(self, scalars: Sequence[Pointer], right: Pointer, multiply_add: MultiplyAdd = Value.fma) -> None:
         """Add the product of one scalar for each row and one row of vectors."""
         vectors = [right.vector(column) for column in self.columns]
         for sums, scalar in zip(self._sums, scalars, strict=True):
             factor = scalar[0].broadcast()
             for total, vector in zip(sums, vectors, strict=True):
-                total.value = factor.fma(vector, total.value)
+                total.value = multiply_add(factor, vector, total.value)
 
     def elements(self, rows: Sequence[Pointer]) -> Iterator[tuple[Variable, Pointer]]:
         """Each sum, with its place in the matrix that `rows` point into."""
@@ -101,6 +104,7 @@ class Product(Stage):
     def emit(
         code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
         factor: Matrix, ending: Value, depth: Matrix, width: Value, height: Value,
+        multiply_add: MultiplyAdd = Value.fma,
     ) -> None:  # fmt: skip
         terms, rows = (
             height.equals(0).choose(*pair) for pair in ((depth.scalar, span.size), (span.size, height))
@@ -139,6 +143,7 @@ class Product(Stage):
                     tile.add(
                         [scalar.moved(left.row_stride * step) for step in range(tall)],
                         right.row(term) + column,
+                        multiply_add,
                     )
                 _end(code, due, list(tile.elements(corner(factor))))
                 for total, place in tile.elements(corner(out)):
@@ -167,7 +172,7 @@ class DotProducts(Product):
     @staticmethod
     def emit(
         code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
-        factor: Matrix, ending: Value, depth: Matrix, width: Value, height: Value,
+        factor: Matrix, ending: Value, depth: Matrix, width: Value, **unused: object,
     ) -> None:  # fmt: skip
         terms = depth.scalar
         with code.loop(0, span.size) as row, code.loop(0, width, code.lanes) as column:

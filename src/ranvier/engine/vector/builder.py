@@ -19,6 +19,10 @@ class Target(NamedTuple):
     registers: int
 
     @property
+    def has_bfloat16(self) -> bool:
+        return self.vector_bytes == 64 and "+avx512bf16" in self.features.split(",")
+
+    @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
@@ -146,6 +150,12 @@ class Builder:
     def intrinsic(self, name: str, *operands: Value) -> Value:
         """One of LLVM's functions that every target can expand in place."""
         return self._external(operands[0].type, f"llvm.{name}.{operands[0].type.suffix}", *operands)
+
+    def multiply_add_pairs(self, a: Value, b: Value, total: Value) -> Value:
+        """Add to each lane the two products of the bfloat16 numbers that share it. Needs `Target.has_bfloat16`."""
+        halves = Type("b", 16, 2 * self.lanes)
+        pairs = (self.define(halves, f"bitcast {words} to {halves}") for words in (a, b))
+        return self._external(total.type, f"llvm.x86.avx512bf16.dpbf16ps.{32 * self.lanes}", total, *pairs)
 
     def load_where(self, flags: Value, pointer: Pointer) -> Value:
         """The lanes that `flags` picks, and zero in the others, whose memory is not touched."""

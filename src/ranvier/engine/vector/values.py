@@ -16,7 +16,7 @@ Number: TypeAlias = "Value | int | float"
 
 
 class Type(NamedTuple):
-    """`kind` is NumPy's letter: float, signed or unsigned; or `p` for an address. One lane is a scalar."""
+    """`kind` is f, i or u as in NumPy, b for bfloat16, or p for an address. One lane is a scalar."""
 
     kind: str
     bits: int
@@ -35,7 +35,7 @@ class Type(NamedTuple):
         return f"{f'v{self.lanes}' if self.lanes > 1 else ''}{'f' if self.kind == 'f' else 'i'}{self.bits}"
 
     def __str__(self) -> str:
-        name = _FLOATS[self.bits] if self.kind == "f" else "ptr" if self.kind == "p" else f"i{self.bits}"
+        name = _NAMES.get(self[:2], f"i{self.bits}")
         return f"<{self.lanes} x {name}>" if self.lanes > 1 else name
 
     def literal(self, number: float | Sequence[float]) -> str:
@@ -49,7 +49,7 @@ class Type(NamedTuple):
         return "null" if self.kind == "p" else str(int(number))
 
 
-_FLOATS = {16: "half", 32: "float", 64: "double"}
+_NAMES = {("f", 16): "half", ("f", 32): "float", ("f", 64): "double", ("b", 16): "bfloat", ("p", 64): "ptr"}
 INT, INT32, DOUBLE, ADDRESS, FLAG = Type("i", 64), Type("i", 32), Type("f", 64), Type("p", 64), Type("u", 1)
 
 
