@@ -14,6 +14,7 @@ from hypothesis.extra import numpy as hnp
 import ranvier as rv
 from ranvier.encoding import Resolution, fit_encoding
 from ranvier.formats.stored import codec, registry
+from ranvier.formulas.ranking import RankingLoss
 from tests.formats.networks import Focal, Halving, Lion, rich_network
 from tests.formats.processes import posix, run_python
 from tests.support import regression, small_network
@@ -84,6 +85,17 @@ def test_a_checkpoint_from_a_callback_resumes_exactly(tmp_path):
     np.testing.assert_array_equal(resumed.network.flat_parameters(), whole.network.flat_parameters())
 
 
+def test_a_run_that_stopped_inside_an_epoch_resumes_there(again):
+    X, Y = regression(3000)
+    whole, broken = (rv.Trainer(small_network(), batch_size=2, seed=0) for _ in range(2))
+    whole.fit(X, Y, 2)
+    broken.fit(X, Y, 2, time_limit=0)
+    assert 0 < broken.steps < 1500
+    resumed = again(broken)
+    resumed.fit(X, Y, 2)
+    np.testing.assert_array_equal(resumed.network.flat_parameters(), whole.network.flat_parameters())
+
+
 def test_an_own_loss_still_checks_its_targets(again):
     X, Y = regression()
     with pytest.raises(ValueError, match=r"Focal.* needs targets from 0 to 1"):
@@ -95,11 +107,16 @@ def test_code_that_is_no_formula_is_refused_by_name(tmp_path):
         def after_epoch(self, loss, memory):
             return 0.9
 
+    class Top(RankingLoss):
+        def formula(self, output, target):
+            return -target * rv.ops.softmax(output)
+
     class Wider(rv.Network):
         pass
 
     for model, message in [
         (rv.Trainer(small_network(), schedule=Restless()), "Trainer.settings.schedule is a Restless"),
+        (rv.Trainer(small_network(outputs=1), Top()), "Trainer.settings.loss is a Top"),
         (Wider(1, [rv.Dense(1)]), "Wider is not one of Ranvier's models"),
         ("model.rvn", "str is not one of Ranvier's models"),
     ]:

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import ranvier as rv
 from ranvier.formats.stored.registry import FORMULAS
@@ -83,6 +85,29 @@ def test_masks_shortcuts_and_sums_over_a_row_agree_with_their_jacobian(tmp_path,
     assert_close(in_c[:, :4], expected, tolerance)
     assert_close(in_c[:, 4:].ravel(), slopes.ravel(), tolerance)
     assert_close(run_onnx(net, X, tmp_path)["prediction"], expected)
+
+
+@st.composite
+def networks(draw):
+    names = ["tanh", "sigmoid", "elliott", "gaussian", "softmax", "relu", "gelu", "elu", "mish", "identity"]
+    layer = st.builds(
+        rv.Dense, st.integers(1, 80), st.sampled_from(names), bias=st.booleans(), shortcut=st.booleans(),
+        init=st.just(rv.initializers.Uniform(-0.3, 0.3)),
+    )  # fmt: skip
+    return rv.Network(
+        draw(st.integers(1, 20)),
+        draw(st.lists(layer, min_size=1, max_size=4)),
+        seed=0,
+        dtype=draw(st.sampled_from(DTYPES)),
+    )
+
+
+@settings(max_examples=10)
+@given(networks())
+def test_any_network_agrees_with_plain_numpy(tmp_path_factory, net):
+    X, folder = np.random.default_rng(0).normal(size=(9, net.n_inputs)), tmp_path_factory.mktemp("any")
+    for found in run_onnx(net, X, folder)["prediction"], run_c(net, X, folder):
+        assert_close(found.ravel(), plain_predict(net, X).ravel())
 
 
 def test_tables_agree_and_no_position_reaches_outside_them(tmp_path):

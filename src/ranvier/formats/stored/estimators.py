@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ranvier.formulas import activations, losses
 _TRACERS: dict[str, Callable[[Any], object]] = {"activation": activations.get, "loss": losses.get}
 # scikit-learn's record of its own version, and requests for routing, which belong to a program and not to a model.
 _LEFT_OUT = ("_sklearn_version", "_metadata_request")
+_signature = cache(inspect.signature)
 
 
 def take_apart(estimator: Any) -> dict[str, Any]:
@@ -30,17 +32,13 @@ def take_apart(estimator: Any) -> dict[str, Any]:
                 f"not affected. Set {name} again after loading if you go on training.",
                 stacklevel=2,
             )
-    fitted = {
-        name: value
-        for name, value in estimator.__getstate__().items()
-        if name not in (*_LEFT_OUT, *inspect.signature(kind).parameters) and _is_data(kind, name)
-    }
+    fitted = {name: value for name, value in estimator.__getstate__().items() if _is_fitted(kind, name)}
     return {"parameters": parameters, "fitted": fitted}
 
 
 def rebuild(kind: Any, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
     """A parameter that is newer than the file keeps its default."""
-    if "memory" in parameters or not all(_is_data(kind, name) for name in fitted):
+    if "memory" in parameters or not all(_is_fitted(kind, name) for name in fitted):
         raise ValueError(f"A {kind.__name__} has a part that no model file holds.")
     estimator = kind(**parameters)
     estimator.__setstate__(estimator.__getstate__() | fitted)
@@ -70,9 +68,11 @@ def _plain(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else list(value)
 
 
-def _is_data(kind: type, name: str) -> bool:
-    """Whether an attribute of this name is state, and hides neither a method nor a cached property."""
-    return not name.startswith("__") and not hasattr(inspect.getattr_static(kind, name, None), "__get__")
+def _is_fitted(kind: type, name: str) -> bool:
+    """Whether an attribute of this name is fitted state: not a parameter, a method or a cached property."""
+    if name.startswith("__") or name in _LEFT_OUT or name in _signature(kind).parameters:
+        return False
+    return not hasattr(inspect.getattr_static(kind, name, None), "__get__")
 
 
 def _has_function(value: object) -> bool:

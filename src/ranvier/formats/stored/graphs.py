@@ -7,6 +7,7 @@ from ranvier.formulas import activations, losses, optimizers
 from ranvier.formulas.expr import Expr, Operand, variable
 from ranvier.formulas.graph import MAX_NODES, Graph, Node
 from ranvier.formulas.numeric import OPERATIONS
+from ranvier.formulas.ranking import RankingLoss
 from ranvier.formulas.schedules import Schedule
 
 
@@ -67,7 +68,7 @@ def traced(value: object, place: str) -> object:
     match value:
         case activations.Activation():
             return activations.get(value)
-        case losses.Loss():
+        case losses.Loss() if not isinstance(value, RankingLoss):
             graph = Graph.of(value.formula(variable("output"), variable("target")))
             links = {type(activation): name for name, activation in activations.NAMED.items()}
             low, high = value.targets
