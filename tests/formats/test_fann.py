@@ -65,6 +65,7 @@ def test_a_model_trains_on_and_keeps_its_connections_and_scaling(name, tmp_path)
         ("\n", "\r\n"),
         (r"\) \(", ")\n("),
         (r"\A", "\ufeff"),
+        (r"(?s)2\.1(.*)network_type", r"2.0\1shortcut_connections"),
     ],
     ids=[
         "decimal commas",
@@ -73,6 +74,7 @@ def test_a_model_trains_on_and_keeps_its_connections_and_scaling(name, tmp_path)
         "Windows line ends",
         "wrapped lines",
         "byte-order mark",
+        "2.0",
     ],
 )
 def test_variants_give_the_same_network(edited, pattern, replacement):

@@ -84,12 +84,10 @@ def load_fann(path: str | os.PathLike[str], *, scaling: bool = True, dtype: DTyp
         inputs, layers = _layers(settings)
         if scaling and "scale_included" in settings and settings.numbers("scale_included", 1)[0]:
             layers = _with_scaling(settings, inputs, layers)
+        parameters = np.concatenate([values for _, values in layers], axis=None)
+        return Network(inputs, [layer for layer, _ in layers], dtype=dtype, parameters=parameters)
     except (ValueError, MemoryError) as error:
-        raise ModelFileError(
-            f"{path} cannot be loaded: {error or 'it needs more memory than there is.'}"
-        ) from None
-    parameters = np.concatenate([values for _, values in layers], axis=None)
-    return Network(inputs, [layer for layer, _ in layers], dtype=dtype, parameters=parameters)
+        raise ModelFileError(f"{path} cannot be loaded: {str(error) or 'memory ran out.'}") from None
 
 
 class _Settings(dict[str, bytes]):

@@ -20,6 +20,8 @@ INT = np.dtype(np.int32)
 TYPES = {SINGLE: "float", DOUBLE: "double", INT: "int32_t"}
 #: Bytes of sums that a processor keeps in its registers, and in one of them.
 _STRIP, _VECTOR = 256, 32
+#: The longest loop that GCC unrolls whole.
+_SHORT_LOOP = 16
 
 # Any other operation has its own name in math.h. fmax and fmin would hide a NaN, and do not vectorise.
 _TEMPLATES = {
@@ -142,6 +144,11 @@ class Body:
             case steps.Take():
                 place = f"{self._tables.name(step.places, INT)}[j]"
                 return [loop("j", 0, width, f"{out}[j] = {self.read(step.source, place, dtype)};")]
+            case steps.Join():
+                pairs = zip(step.firsts, step.parts, strict=True)
+                return [
+                    loop("j", 0, p.width, f"{out}[{at} + j] = {self.read(p, 'j', dtype)};") for at, p in pairs
+                ]
             case Spread():
                 add = f"{out}[{self._tables.name(step.places, INT)}[i]] += {self.read(step.source, 'i', dtype)};"
                 return [loop("j", 0, width, f"{out}[j] = 0;"), loop("i", 0, step.source.width, add)]
@@ -168,14 +175,11 @@ class Body:
             count = min(size, step.width - first)
             weights = self._tables.name(step.weights[:, first : first + count], dtype)
             add = f"sum[j] += {self.read(step.source, 'i', dtype)} * {weights}[i * {count} + j];"
-            statements.append(
-                _block(
-                    f"{TYPES[dtype]} sum[{count}];",
-                    loop("j", 0, count, f"sum[j] = {self.read(step.start, f'{first} + j', dtype)};"),
-                    loop("i", 0, inputs, "RANVIER_KEEP_LOOP", loop("j", 0, count, add)),
-                    loop("j", 0, count, f"{out}[{first} + j] = sum[j];"),
-                )
-            )
+            start = loop("j", 0, count, f"sum[j] = {self.read(step.start, f'{first} + j', dtype)};")
+            hint = ["RANVIER_KEEP_LOOP"] if count <= _SHORT_LOOP else []
+            products = loop("i", 0, inputs, *hint, loop("j", 0, count, add))
+            finish = loop("j", 0, count, f"{out}[{first} + j] = sum[j];")
+            statements.append(_block(f"{TYPES[dtype]} sum[{count}];", start, products, finish))
         return statements
 
     def _dot_products(self, step: steps.Linear, out: str) -> list[str]:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ranvier.engine.buffers import Array
-from ranvier.formats.export.plan import DOUBLE, Real, Rows, Step, constant, floor, formula, linear, take
+from ranvier.formats.export.plan import DOUBLE, Join, Real, Rows, Step, constant, floor, formula, linear, take
 from ranvier.formulas import ops
+from ranvier.formulas.activations import Activation, PerNeuron
 from ranvier.formulas.expr import Expr, lift
 from ranvier.formulas.layers import Layer
 from ranvier.network import Network
@@ -42,7 +43,7 @@ def through(network: Network, inputs: Step | Feed, dtype: Real) -> Step:
         if feed.choices:
             source, rows = feed.choices
             sums = Rows(layer.units, dtype, sums, source, np.vstack([weights[rows], np.zeros(layer.units)]))
-        levels.append(formula(layer.activation.formula, sums))
+        levels.append(_activated(sums, layer.activation))
     return levels[-1]
 
 
@@ -75,6 +76,21 @@ def encoded(encoding: "Encoding", row: Step) -> Feed:
         return Feed(products)
     codes = take(row, [step.column for step in coded])
     return Feed(products, (_table_rows(codes, np.array([step.size for step in coded])), rows[Coded]))
+
+
+def _activated(sums: Step, activation: Activation) -> Step:
+    """Where neurons differ in kind, each computes its own formula only, and not all of the layer's."""
+    members = activation.members if isinstance(activation, PerNeuron) else ()
+    kinds: dict[tuple[str, ...], list[int]] = {}
+    for unit, member in enumerate(members):
+        kinds.setdefault(tuple(node.op for node in member.graph.nodes), []).append(unit)
+    if len(kinds) < 2 or any("per_unit" in kind for kind in kinds):
+        return formula(activation.formula, sums)
+    parts = tuple(
+        formula(PerNeuron(tuple(members[unit] for unit in units)).formula, take(sums, units))
+        for units in kinds.values()
+    )
+    return take(Join(sums.width, sums.dtype, parts), np.argsort(np.concatenate(list(kinds.values()))))
 
 
 def _read(row: Step, steps: "Sequence[Scaled | Binned]") -> Step:

@@ -148,6 +148,8 @@ class _Printer:
                 return self._node(
                     "Gather", self._read(step.source, dtype), self._constant(step.places, _INDEX), axis=1
                 )
+            case steps.Join():
+                return self._node("Concat", *(self._read(part, dtype) for part in step.parts), axis=1)
             case steps.Linear():
                 weights = self._constant(step.weights, dtype)
                 return self._node(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,6 +45,21 @@ class Take(Step):
 
     source: Step
     places: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Join(Step):
+    """The parts, one after another."""
+
+    parts: tuple[Step, ...]
+
+    @property
+    def sources(self) -> Sequence[Step]:
+        return self.parts
+
+    @property
+    def firsts(self) -> list[int]:
+        return [0, *accumulate(part.width for part in self.parts[:-1])]
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ import numpy as np
 from ranvier.engine.buffers import Array
 from ranvier.formats.export.plan import (
     Formula,
+    Join,
     Linear,
     Rows,
     Step,
@@ -15,6 +16,7 @@ from ranvier.formats.export.plan import (
     formula,
     in_sequence,
     linear,
+    take,
 )
 from ranvier.formulas.calculus import couples_units, gradient
 from ranvier.formulas.expr import in_order, variable
@@ -47,6 +49,9 @@ def _shares(step: Step, slopes: Step) -> list[tuple[Step, Step]]:
     match step:
         case Take():
             return [(step.source, Spread(step.source.width, step.dtype, slopes, step.places))]
+        case Join():
+            pairs = zip(step.firsts, step.parts, strict=True)
+            return [(part, take(slopes, range(first, first + part.width))) for first, part in pairs]
         case Linear():
             back = linear(_zeros(step.source.width, step), slopes, step.weights.T)
             return [(step.start, slopes), (step.source, back)]
