@@ -38,6 +38,8 @@ class Recipe:
     fewest_steps: int = 1500
     most_epochs: int = 200
     batch_size: int = 128
+    #: Small tables get smaller batches, to have this many in an epoch.
+    fewest_batches: int = 40
 
     learning_rate: float = 0.1
     warmup: float = 0.1
@@ -54,7 +56,7 @@ class Recipe:
         """Fewer epochs, larger batches and less decay for large tables, and smaller batches for tiny ones."""
         size = rows / LARGE_ROWS
         if size <= 1:
-            return replace(self, batch_size=min(self.batch_size, max(16, rows // 64 * 16)))
+            return replace(self, batch_size=min(self.batch_size, max(16, rows // (16 * self.fewest_batches) * 16)))
         return replace(
             self,
             members=max(min(self.members, 2), round(self.members / size**0.25 / 2) * 2),
