@@ -179,3 +179,15 @@ def test_a_wide_sparse_matrix_stays_sparse():
     assert inputs.nnz == X.nnz
     assert inputs.shape == (ROWS, len(np.unique(X.indices)))
     assert_array_equal(inputs.toarray(), encoding.transform(X.toarray()).toarray())
+
+
+def test_a_common_value_leaves_the_bins_to_the_others():
+    (binned,) = fit({"x": np.r_[np.zeros(9000), np.arange(1.0, 1001)]}, bins=32).tables
+    assert (binned.edges[0], binned.edges[-1]) == (0, 1000)
+    assert binned.size > 20
+
+
+def test_columns_can_be_declared_categorical_by_name_or_position():
+    X = {"zip": ["75001", "10115"] * 2, "shop": [1, 2] * 2, "size": [1, 2] * 2}
+    columns = fit_encoding(X, Resolution(), categorical=["zip", 1]).columns
+    assert [column.kind for column in columns] == ["category", "category", "number"]

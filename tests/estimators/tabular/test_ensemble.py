@@ -1,0 +1,99 @@
+import itertools
+import os
+import signal
+import threading
+from dataclasses import replace
+from types import SimpleNamespace
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import ranvier as rv
+from ranvier.estimators.tabular import base, member
+from ranvier.estimators.tabular.recipe import RECIPES
+
+pytestmark = pytest.mark.usefixtures("small_recipe")
+
+
+@parametrize_with_checks([rv.TabularClassifier(n_jobs=1), rv.TabularRegressor(n_jobs=1)])
+def test_scikit_learn_conventions(estimator, check, monkeypatch):
+    monkeypatch.setitem(RECIPES, "default", replace(RECIPES["default"], members=2, rounds=4))
+    check(estimator)
+
+
+def predictions(customers, **options):
+    X, y = customers(300)
+    return rv.TabularRegressor(**{"random_state": 0} | options).fit(X, y).predict(X)
+
+
+def test_the_seed_alone_decides_the_result(customers):
+    expected = predictions(customers, n_jobs=1)
+    assert_array_equal(predictions(customers, n_jobs=3), expected)
+    assert_array_equal(predictions(customers, n_jobs=1, n_threads=2), expected)
+    assert not np.array_equal(predictions(customers, random_state=1), expected)
+
+
+def test_members_can_train_on_a_dask_cluster(customers):
+    distributed = pytest.importorskip("distributed")
+    client = distributed.Client(
+        processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None
+    )
+    with client, joblib.parallel_config(backend="dask"), distributed.get_task_stream() as tasks:
+        on_cluster = predictions(customers)
+    assert len(tasks.data) == 4
+    assert_array_equal(on_cluster, predictions(customers, n_jobs=1))
+
+
+def test_progress_rises_to_one(customers):
+    shares = []
+    rv.TabularRegressor(n_jobs=2).fit(*customers(300), progress=shares.append)
+    assert shares == sorted(shares)
+    assert (shares[0], shares[-1]) == (1 / 32, 1)
+
+
+def test_noise_is_not_learned_and_its_score_is_not_flattered():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(400, 20)), random.normal(size=400)
+    model = rv.TabularRegressor(random_state=0).fit(X, y)
+    assert model.oof_scores_["r2"] < 0.02
+    pooled = np.mean([curve.validation for curve in model.learning_curves_], axis=0)
+    for curve in model.learning_curves_:
+        assert curve.kept_epoch == pytest.approx(curve.epochs[np.argmin(pooled)])
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_ctrl_c_leaves_the_best_model_so_far(customers, n_jobs):
+    X, y = customers(2000)
+    model, sent = rv.TabularRegressor(n_jobs=n_jobs, random_state=0), threading.Event()
+
+    def press(share):
+        if share > 0.2 and not sent.is_set():
+            sent.set()
+            os.kill(os.getpid(), signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y, progress=press)
+    assert model.score(X, y) > 0.8
+    assert model.predict_interval(X).shape == (2000, 2)
+
+
+def test_a_time_limit_keeps_the_members_that_it_allowed(customers, monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    for module in (base, member):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: clock.now))
+    X, y = customers(1000)
+    ticks = itertools.count(100, 100)
+    model = rv.TabularRegressor(time_limit=2100, n_jobs=1, random_state=0)
+    model.fit(X, y, progress=lambda _: setattr(clock, "now", next(ticks)))
+    assert [len(curve.epochs) for curve in model.learning_curves_] == [8, 8]
+    assert model.score(X, y) > 0.8
+
+
+def test_any_time_limit_leaves_a_model(customers):
+    X, y = customers(300)
+    model = rv.TabularRegressor(time_limit=1e-9).fit(X, y, time="joined")
+    assert len(model.networks_) == 1
+    assert np.isfinite(model.predict(X)).all()

@@ -1,0 +1,100 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import ranvier as rv
+from ranvier.estimators.tabular.splits import dealt_folds
+
+small = pytest.mark.usefixtures("small_recipe")
+
+
+def numbered(values):
+    return np.unique(values, return_inverse=True)[1]
+
+
+@given(st.lists(st.integers(2, 30), min_size=1, max_size=5), st.integers(2, 8))
+def test_each_class_is_spread_evenly_over_the_folds(counts, folds):
+    strata, folds = np.repeat(np.arange(len(counts)), counts), min(folds, sum(counts))
+    dealt = dealt_folds(strata, None, folds, folds, np.random.default_rng(0))
+    held = np.array([np.bincount(strata[fold.held], minlength=len(counts)) for fold in dealt])
+    assert held.sum(axis=0).tolist() == counts
+    assert np.ptp(held, axis=0).max() <= 1
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9)), min_size=1, max_size=60))
+def test_a_group_is_never_on_both_sides(rows):
+    strata, groups = map(numbered, zip(*rows, (0, 10), strict=True))
+    for fold in dealt_folds(strata, groups, 5, 7, np.random.default_rng(0)):
+        assert len(fold.train) > 0 < len(fold.held)
+        assert sorted([*fold.train, *fold.held]) == list(range(len(groups)))
+        assert not set(groups[fold.train]) & set(groups[fold.held])
+
+
+@small
+def test_groups_keep_repeated_customers_out_of_the_scores():
+    random = np.random.default_rng(0)
+    customer = np.repeat(np.arange(80), 10)
+    X = pd.DataFrame(random.normal(size=(80, 4))[customer]).assign(who=[f"c{i}" for i in customer])
+    y = random.normal(size=80)[customer]
+    model = rv.TabularRegressor(random_state=0)
+    assert model.fit(X, y).oof_scores_["r2"] > 0.8
+    assert model.fit(X, y, groups="who").oof_scores_["r2"] < 0.1
+    assert model.split_ == "groups"
+
+
+@small
+def test_time_scores_the_latest_rows_and_still_learns_from_them():
+    random = np.random.default_rng(0)
+    day = random.permutation(1000)
+    X = pd.DataFrame({"x": random.normal(size=1000), "shop": np.where(day >= 900, "new", "old")})
+    y = 3 * X["x"] + 2 * (day >= 900)
+    model = rv.TabularRegressor(random_state=0).fit(X, y, time=day.astype("M8[D]"))
+    assert_array_equal(np.isnan(model.oof_prediction_), day < 800)
+    assert model.oof_scores_["rmse"] > 0.9
+    old, new = model.predict({"x": [0, 0], "shop": ["old", "new"]})
+    assert new - old > 0.7
+
+
+@small
+def test_a_validation_set_is_scored_and_not_learned(customers):
+    (X, y), (other, truth) = customers(500), customers(200, seed=1)
+    other.loc[:50, "plan"] = "only here"
+    model = rv.TabularRegressor(random_state=0).fit(X, y, validation=(other, truth))
+    assert model.oof_prediction_ == pytest.approx(model.predict(other), abs=1e-5)
+    assert "only here" not in model.columns_[1].levels
+
+
+@small
+def test_nothing_is_learned_from_rows_of_zero_weight(customers):
+    (X, y), (junk, _) = customers(300), customers(100, seed=1)
+    junk = junk.assign(income=-1e30, plan="junk", constant=5)
+    weights = np.r_[np.zeros(100), np.ones(300)]
+    clean = rv.TabularRegressor(random_state=0).fit(X, y)
+    padded = rv.TabularRegressor(random_state=0).fit(pd.concat([junk, X]), np.r_[[np.nan] * 100, y], weights)
+    assert padded.encoding_ == clean.encoding_
+    assert_array_equal(padded.predict_interval(X), clean.predict_interval(X))
+    assert_array_equal(padded.oof_prediction_, np.r_[[np.nan] * 100, clean.oof_prediction_])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": ["a"] * 6}, "only one group"),
+        ({"groups": "shop"}, "groups='shop' is not a column"),
+        ({"groups": [1, 2]}, "groups must have one entry"),
+        ({"time": [3] * 6}, "same in every row"),
+        ({"time": [1, 2, 3, 4, 5, None]}, "time is missing in 1 rows"),
+        ({"time": list("abcdef")}, "'time' holds dates, but row 0"),
+        ({"time": [1, 1, 2, 2, 3, 3], "groups": [0, 1] * 3}, "Every group goes on"),
+        ({"validation": ({"x": [1]}, [2])}, "class 2, which the training y lacks"),
+        ({"validation": ({"z": [1]}, [1])}, "missing the column 'x'"),
+        ({"validation": ({"x": [1]}, [1]), "time": "x"}, "either validation"),
+        ({"sample_weight": [1, 1, 1, 1, 1, -1]}, "sample_weight must be"),
+    ],
+)
+def test_a_split_that_cannot_work_is_explained(options, message):
+    with pytest.raises(ValueError, match=message):
+        rv.TabularClassifier().fit({"x": np.arange(6.0)}, [0, 1] * 3, **options)
