@@ -38,9 +38,7 @@ def test_the_seed_alone_decides_the_result(customers):
 
 def test_members_can_train_on_a_dask_cluster(customers):
     distributed = pytest.importorskip("distributed")
-    client = distributed.Client(
-        processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None
-    )
+    client = distributed.Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None)
     with client, joblib.parallel_config(backend="dask"), distributed.get_task_stream() as tasks:
         on_cluster = predictions(customers)
     assert len(tasks.data) == 4

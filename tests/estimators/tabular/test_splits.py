@@ -55,7 +55,7 @@ def test_time_scores_the_latest_rows_and_still_learns_from_them():
     assert_array_equal(np.isnan(model.oof_prediction_), day < 800)
     assert model.oof_scores_["rmse"] > 0.9
     old, new = model.predict({"x": [0, 0], "shop": ["old", "new"]})
-    assert new - old > 0.7
+    assert new - old > 1
 
 
 @small

@@ -45,7 +45,9 @@ class Ensemble:
 
     @property
     def networks(self) -> list[Network]:
-        return [member.network for member in self.members]
+        """The members that predict. If some learned from every row, the others were only their scouts."""
+        whole = [member for member in self.members if not len(member.fold.held)]
+        return [member.network for member in whole or self.members]
 
     def train(
         self,

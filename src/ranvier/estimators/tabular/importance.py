@@ -6,7 +6,7 @@ from ranvier.encoding.table import Floats
 from ranvier.estimators.tabular.ensemble import Ensemble
 
 #: The rows to predict, over all columns and members.
-_BUDGET = 60_000
+_BUDGET = 100_000
 _MOST_SHUFFLED_COLUMNS = 200
 
 
@@ -24,9 +24,11 @@ def column_importance(ensemble: Ensemble, random: np.random.Generator, n_threads
 def _harm(ensemble: Ensemble, random: np.random.Generator, n_threads: int) -> Floats:
     inputs_of = ensemble.encoding.inputs_of
     members = [member for member in ensemble.members if len(member.fold.held)]
+    # A score over queries needs more rows to be steady.
+    budget = int(_BUDGET * ensemble.task.rows_per_unit**0.5)
     harm = np.zeros(len(ensemble.encoding.columns))
     for member in members:
-        rows = member.fold.held[: _BUDGET // (len(members) * len(inputs_of))]
+        rows = member.fold.held[: budget // (len(members) * len(inputs_of))]
         inputs, score = ensemble.inputs[rows], ensemble.task.scorer(rows)
         donors = ensemble.inputs[random.choice(ensemble.inputs.shape[0], len(rows))]
         intact = score(member.network.predict(inputs, n_threads=n_threads))

@@ -84,7 +84,7 @@ class Watch:
             self.changed.wait_for(lambda: not self.running)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
     """One member's work. Its data travels inside it, so a cluster can run it again if a worker is lost."""
 

@@ -56,7 +56,9 @@ class Recipe:
         """Fewer epochs, larger batches and less decay for large tables, and smaller batches for tiny ones."""
         size = rows / LARGE_ROWS
         if size <= 1:
-            return replace(self, batch_size=min(self.batch_size, max(16, rows // (16 * self.fewest_batches) * 16)))
+            return replace(
+                self, batch_size=min(self.batch_size, max(16, rows // (16 * self.fewest_batches) * 16))
+            )
         return replace(
             self,
             members=max(min(self.members, 2), round(self.members / size**0.25 / 2) * 2),
@@ -117,9 +119,9 @@ LARGE_ROWS = 16_000
 SPARSE_FAN_IN = 256
 
 RECIPES = {
-    "fast": Recipe(hidden=(96, 96), members=4, epochs=25, fewest_steps=800, rounds=16),
-    "default": Recipe(),
-    "best": Recipe(hidden=(256, 256, 256), members=16, epochs=64, fewest_steps=2400),
+    "fast": Recipe(hidden=(96, 96), members=5, folds=5, epochs=25, fewest_steps=800, rounds=16),
+    "default": Recipe(members=10, folds=10),
+    "best": Recipe(hidden=(192, 192, 192), members=16, folds=16, epochs=60),
 }
 
 

@@ -48,7 +48,7 @@ def dealt_folds(
 
 
 def latest_folds(time: Floats, groups: Rows | None, members: int, random: np.random.Generator) -> list[Fold]:
-    """Half of the members are validated on the latest rows. The others then learn from every row."""
+    """A third of the members are validated on the latest rows. The others then learn from every row."""
     moments = np.sort(time)
     if moments[0] == moments[-1]:
         raise ValueError("time is the same in every row, so no later rows can be held out.")
@@ -61,7 +61,8 @@ def latest_folds(time: Floats, groups: Rows | None, members: int, random: np.ran
         )
     early = Fold(np.flatnonzero(is_train), random.permutation(np.flatnonzero(is_held)))
     whole = Fold(np.arange(len(time)), np.arange(0))
-    return [early] * (members - members // 2) + [whole] * (members // 2)
+    scouts = max(1, members // 3)
+    return [early] * scouts + [whole] * (members - scouts)
 
 
 def given_folds(training: int, validation: int, members: int, random: np.random.Generator) -> list[Fold]:
