@@ -201,6 +201,12 @@ def test_divergence_raises_promptly_says_what_to_change_and_leaves_a_usable_mode
     assert history.loss[-1] < history.loss[0] / 2
 
 
+def test_weights_that_run_away_without_overflowing_are_noticed():
+    trainer = rv.Trainer(small_network(hidden="relu", last="softmax"), "log_loss", rv.SGD(10), None)
+    with pytest.raises(rv.DivergenceError, match="scale the inputs"):
+        trainer.fit(X[:50] * 1e6, Y[:50].argmax(axis=1), 8)
+
+
 def test_weights_that_overflow_in_the_very_last_update_are_noticed():
     trainer = rv.Trainer(small_network(dtype="float32"), optimizer=rv.SGD(1e30), batch_size=None)
     with pytest.raises(rv.DivergenceError):

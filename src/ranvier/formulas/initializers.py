@@ -22,12 +22,20 @@ class Initializer(ABC):
 
 
 @final
+@dataclass(frozen=True)
 class Glorot(Initializer):
-    """Uniform with variance 2 / (fan_in + fan_out); biases at zero."""
+    """Uniform with variance 2 gain² / (fan_in + fan_out). Biases are drawn likewise if asked for, or else zero."""
+
+    gain: float = 1.0
+    draws_biases: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("gain", self.gain, at_least=0)
 
     def draw(self, random: "np.random.Generator", fan_in: int, fan_out: int) -> Start:
-        limit = math.sqrt(6 / (fan_in + fan_out))
-        return random.uniform(-limit, limit, (fan_in, fan_out)), np.zeros(fan_out)
+        limit = self.gain * math.sqrt(6 / (fan_in + fan_out))
+        weights = random.uniform(-limit, limit, (fan_in, fan_out))
+        return weights, random.uniform(-limit, limit, fan_out) if self.draws_biases else np.zeros(fan_out)
 
 
 @final
@@ -112,6 +120,9 @@ _RECTIFIERS = (
 
 def get(initializer: str | Initializer | None, activation: activations.Activation) -> Initializer:
     """The named start; by default He before a rectifier, and Glorot before anything else."""
+    if initializer is None and isinstance(activation, activations.Tanh):
+        # Small weights and no biases make a nearly linear, odd function, which XOR and its like get stuck in.
+        return Glorot(5 / 3, draws_biases=True)
     if initializer is None:
         return He() if isinstance(activation, _RECTIFIERS) else Glorot()
     return initializer if isinstance(initializer, Initializer) else look_up("initializer", initializer, NAMED)

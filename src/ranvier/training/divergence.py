@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 #: Data beyond this size is named as a likely cause.
 _LARGE = 100
+#: Gradient steps reach weights of this many times the targets' size only by feeding on their own growth.
+_RUNAWAY = 1e12
 #: The running time between two safe points, in units of the time that it takes to make one.
 _SPACING = 100
 
@@ -34,7 +36,7 @@ class DivergenceError(ValueError):
     def explain(self, rate_name: str = "learning_rate") -> str:
         where = "in this step, so it was not taken" if self.epoch is None else f"in epoch {self.epoch}"
         return (
-            f"Training diverged {where}: the loss or the weights are no longer finite.\n"
+            f"Training diverged {where}: the loss or the weights grow without bound.\n"
             f"Lower {rate_name} (now {self.learning_rate:g}) or {self.data_advice or 'clip the gradient'}."
         )
 
@@ -63,6 +65,12 @@ def is_sound(parameters: Array, state: list[Array]) -> bool:
     return -limit < parameters.min() <= parameters.max() < limit and all(
         np.isfinite(each).all() for each in state
     )
+
+
+def has_run_away(parameters: Array, data: Data) -> bool:
+    """A run can end, or its units saturate, before anything overflows. What it leaves is no model either."""
+    size, targets = max(float(parameters.max()), -float(parameters.min())), data.matrices["targets"]
+    return size > _RUNAWAY and size > _RUNAWAY * max(float(targets.max()), -float(targets.min()))
 
 
 class SafePoint:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
 from ranvier.engine.descent import Descent
-from ranvier.training.divergence import DivergenceError, SafePoint, data_advice, is_sound
+from ranvier.training.divergence import DivergenceError, SafePoint, data_advice, has_run_away, is_sound
 from ranvier.training.examples import is_mapped, mean_weight
 from ranvier.training.run import Run
 
@@ -55,6 +55,7 @@ class _Epochs:
 
     def run_all(self, data: Data) -> None:
         run, trainer = self._run, self._trainer
+        storage = trainer.network.storage
         try:
             while not run.is_over:
                 self._advance(run.horizon)
@@ -68,9 +69,8 @@ class _Epochs:
             raise
         finally:
             epoch = run.first_epoch + self._epoch.item() - self._first_epoch + self._descent.has_diverged
-            has_failed = self._descent.has_diverged or not is_sound(
-                trainer.network.storage, trainer.state.arrays
-            )
+            has_failed = self._descent.has_diverged or has_run_away(storage, data)
+            has_failed = has_failed or not is_sound(storage, trainer.state.arrays)
             if has_failed:
                 self._go_back()
         if has_failed:

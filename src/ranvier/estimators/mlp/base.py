@@ -15,7 +15,7 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from ranvier.engine.buffers import Array
-from ranvier.estimators.mlp.divergence import MLPDivergenceError, refuse_runaway
+from ranvier.estimators.mlp.divergence import MLPDivergenceError
 from ranvier.estimators.mlp.model import SPARSE_FORMATS
 from ranvier.estimators.mlp.monitor import Monitor, loss_divisor, open_curves
 from ranvier.estimators.mlp.online import Online
@@ -63,8 +63,6 @@ class BaseMLP(Trainable, ABC):
                 examples, held = split(examples, self.validation_fraction, self._strata(examples), random)
             callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
             monitor = self._train(trainer, examples, random, self.max_iter, held, callbacks)
-            if self._is_stochastic:
-                refuse_runaway(trainer, examples)
         if monitor.best is not None:
             trainer.network.storage[...] = monitor.best
         if trainer.history.stopped_by in _UNFINISHED and not monitor.has_stopped:

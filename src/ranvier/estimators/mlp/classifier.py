@@ -44,6 +44,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         scoring: What early stopping maximises: None for `score`, "loss" for the negated validation loss,
             or a scikit-learn scorer or its name.
         time_limit: The most seconds that a call may train for.
+        precision: "bfloat16" trains float32 data with products of that type, where the processor has them.
         n_threads: The most threads to use. The result is the same for any number.
 
     Attributes:

@@ -57,6 +57,7 @@ class MLPOptions(Shape):
     dropout: float = 0.0
     scoring: Any = None
     time_limit: float | None = None
+    precision: str | None = None
     n_threads: int | None = None
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -71,6 +72,7 @@ class MLPOptions(Shape):
         "verbose": ["verbose"],
         "scoring": [StrOptions({"loss", *get_scorer_names()}), callable, None],
         "time_limit": [_POSITIVE, None],
+        "precision": [StrOptions({"bfloat16"}), None],
         "n_threads": [_COUNT, None],
         **{name: [_COUNT] for name in ("max_iter", "max_fun")},
         **{name: [_POSITIVE] for name in ("learning_rate_init", "epsilon")},
