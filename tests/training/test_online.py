@@ -37,7 +37,9 @@ def test_backward_from_the_error_vector_equals_a_step():
     np.testing.assert_allclose(
         driven.network.flat_parameters(), stepped.network.flat_parameters(), atol=1e-15
     )
-    np.testing.assert_array_equal(driven.network.weights[1][:, 1], small_network().weights[1][:, 1])
+    np.testing.assert_array_equal(
+        driven.network.weights[1][:, 1], small_network(last="tanh").weights[1][:, 1]
+    )
 
 
 @pytest.mark.parametrize("rows", [1, 8, 700])
