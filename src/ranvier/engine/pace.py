@@ -8,8 +8,8 @@ from ranvier.engine.program import Runnable
 
 _LONGEST_CALL = 0.1
 _TRIAL_CALL = 0.002
-#: The share of the running time that trials of other thread counts may take.
-_TRIAL_SHARE = 0.02
+#: The share of the running time that trials of other thread counts take: in the end, and after one has won.
+_TRIAL_SHARE, _SHARE_AFTER_CHANGE = 0.02, 0.2
 #: Multiply-adds a second, until something has been measured. Too high a guess would delay Ctrl-C.
 _GUESSED_SPEED = 5e9
 #: A thread with fewer multiply-adds than this between meetings costs more than it saves.
@@ -26,6 +26,8 @@ class _Findings:
         #: Seconds that trials may take.
         self.credit = 0.0
         self.trials = 0
+        #: The share of the running time that they earn. It halves each time a trial confirms the choice.
+        self.share = 1.0
 
 
 _findings = lru_cache(256)(_Findings)
@@ -64,12 +66,13 @@ class Pace:
         speeds[obtained] += trust * (speed - speeds[obtained])
         found.measured.add(obtained)
         if threads == best:
-            found.credit += elapsed * (_TRIAL_SHARE if len(found.measured) == len(speeds) else 1)
+            found.credit += elapsed * found.share
             self._seconds = min(self._seconds + elapsed, _LONGEST_CALL)
         else:
             found.credit = min(0.0, found.credit - elapsed)
+            found.share = max(found.share / 2, _TRIAL_SHARE)
             if speed > speeds[best]:
-                self._seconds = _TRIAL_CALL
+                self._seconds, found.share = _TRIAL_CALL, max(found.share, _SHARE_AFTER_CHANGE)
 
 
 def _candidates(most: int) -> list[int]:

@@ -15,6 +15,7 @@ from ranvier.engine.buffers import address_of, zeros
 from ranvier.engine.native.runtime import MAILBOX_WORDS, Mail
 
 MAX_THREADS = 64
+_SYSTEM = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
 
 
 class Helpers:
@@ -30,6 +31,7 @@ class Helpers:
         self._in_use = threading.Lock()
         self._threads: list[tuple[threading.Thread, threading.Lock]] = []
         self._leaving = False
+        self._placed: object = None
         self._mailboxes[...] = 0
 
     def lend(self, count: int, serve: Callable[[Any], None], work: Callable[[int], None]) -> None:
@@ -41,6 +43,7 @@ class Helpers:
                 with suppress(RuntimeError):  # the system has no more threads to give
                     while len(self._threads) < count:
                         self._start(serve)
+                self._keep_off_this_core()
                 self._mailboxes[:count, Mail.WANTED] = 1
                 for _, bell in self._threads[:count]:
                     _ring(bell)
@@ -59,12 +62,19 @@ class Helpers:
             self._threads, self._leaving = [], False
             self._in_use.release()
 
+    def _keep_off_this_core(self) -> None:
+        """Linux tends to wake a thread on its waker's core, and takes tens of milliseconds to move it again."""
+        if sys.platform == "linux":
+            others = os.sched_getaffinity(0) - {_SYSTEM.sched_getcpu()}
+            if others and self._placed != (others, self._threads):
+                self._placed = others, list(self._threads)
+                with suppress(OSError):
+                    for thread, _ in self._threads:
+                        os.sched_setaffinity(thread.native_id or 0, others)
+
     def _start(self, serve: Callable[[Any], None]) -> None:
         mailbox, bell = self._mailboxes[len(self._threads)], threading.Lock()
-        if sys.platform == "win32":
-            give_way = ctypes.windll.kernel32.SwitchToThread
-        else:
-            give_way = ctypes.CDLL(None).sched_yield
+        give_way = _SYSTEM.SwitchToThread if sys.platform == "win32" else _SYSTEM.sched_yield
         mailbox[Mail.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
         address = ctypes.c_void_p(address_of(mailbox))
 
