@@ -15,6 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
 import ranvier as rv
+from ranvier.estimators.preference import evidence
 
 SIZES = {"colour": 5, "shape": 4, "finish": 3, "grade": 4, "extra": 3}
 CODES = np.array(list(itertools.product(*map(range, SIZES.values()))))
@@ -193,6 +194,18 @@ def test_a_loaded_model_carries_on_like_the_original(tangled, tmp_path):
     for each in models:
         each.partial_fit(ITEMS, answered(each.suggest(ITEMS, 5), TANGLED))
     np.testing.assert_array_equal(*(each.predict(ITEMS) for each in models))
+
+
+def test_a_sample_of_very_many_items_keeps_the_rare_category(monkeypatch):
+    monkeypatch.setattr(evidence, "_MOST_ITEMS", 4000)
+    random, pairs = np.random.default_rng(0), np.arange(40_000).reshape(-1, 2)
+    items = {"size": random.normal(size=40_000), "kind": np.array(["rare", "plain"] * 5 + ["plain"] * 39_990)}
+    wins = (random.random(20_000) < expit(items["size"][pairs] @ [1, -1])) | (pairs[:, 0] < 10)
+    fitted = model().fit(items, pairs, outcomes=wins)
+    plain, larger, rare = fitted.predict({"size": [0, 1, 0], "kind": ["plain", "plain", "rare"]})
+    assert larger - plain == pytest.approx(1, abs=0.25)
+    assert rare - plain > 0.5
+    assert fitted.suggest(items).shape == (1, 2)
 
 
 def test_answers_one_by_one_give_the_model_of_them_all():

@@ -10,8 +10,9 @@ from scipy.optimize import minimize
 
 from ranvier.encoding import Coded, Encoding, Input
 from ranvier.engine.buffers import Array
-from ranvier.estimators.preference.additive import Additive, Basis, fit_additive
+from ranvier.estimators.preference.additive import Additive, fit_additive
 from ranvier.estimators.preference.comparisons import Comparisons
+from ranvier.estimators.preference.evidence import Evidence
 from ranvier.estimators.tabular.ensemble import Ensemble
 from ranvier.estimators.tabular.member import Task
 from ranvier.estimators.tabular.recipe import Recipe
@@ -47,7 +48,7 @@ class Blend(NamedTuple):
 
 
 def fit_interactions(
-    encoding: Encoding, inputs: Any, basis: Basis, additive: Additive,
+    encoding: Encoding, inputs: Any, evidence: Evidence, additive: Additive,
     comparisons: Comparisons, random: np.random.Generator, n_jobs: int, n_threads: int,
 ) -> Blend:  # fmt: skip
     """Each member leaves out some items with all their comparisons, since recalling seen items proves nothing."""
@@ -56,16 +57,16 @@ def fit_interactions(
     if count < _FEWEST_COMPARISONS or items < _FEWEST_ITEMS or len(described) < 2:
         return Blend([])
     recipe = _RECIPE.for_rows(2 * count)
-    buckets = (random.permutation(items) % max(_FOLDS, 2 * count // _MOST_HELD))[comparisons.pairs]
-    masks = [(buckets == member).any(axis=1) for member in range(recipe.members)]
-    masks = [mask for mask in masks if 0 < mask.mean() < 0.5]
+    buckets = random.permutation(items) % max(_FOLDS, 2 * count // _MOST_HELD)
+    masks = {bucket: (buckets == bucket)[comparisons.pairs].any(axis=1) for bucket in range(recipe.members)}
+    masks = {bucket: mask for bucket, mask in masks.items() if 0 < mask.mean() < 0.5}
     if not masks:
         return Blend([])
-    held = Comparisons.joined(comparisons.take(mask) for mask in masks)
+    held = Comparisons.joined(comparisons.take(mask) for mask in masks.values())
     # Held-out comparisons get rows of their own, two by two, so that a row's number tells its comparison.
     rows = items + np.arange(held.pairs.size)
-    parts = np.split(rows, 2 * np.cumsum([mask.sum() for mask in masks[:-1]], dtype=int))
-    folds = [Fold(np.flatnonzero(~mask), part) for mask, part in zip(masks, parts, strict=True)]
+    parts = np.split(rows, 2 * np.cumsum([mask.sum() for mask in masks.values()])[:-1])
+    folds = [Fold(np.flatnonzero(~mask), part) for mask, part in zip(masks.values(), parts, strict=True)]
     labels, options = _as_lists(comparisons)
     task = Task(_LOSS, labels, np.zeros(1), partial(_scorer, held, items), options, 2)
     extended = inputs[np.append(np.arange(items), held.pairs)]
@@ -73,12 +74,13 @@ def fit_interactions(
     ensemble.train(random, np.inf, n_jobs, n_threads, None)
     ensemble.settle()
     deep = ensemble.held_outputs(n_threads)[1].reshape(-1, 2) @ [1, -1]
-    plain = [
-        comparisons.take(mask).margins(
-            basis.features @ fit_additive(basis, comparisons.take(~mask), additive).weights
-        )
-        for mask in masks
-    ]
+    plain, (sampled, basis, sample) = [], evidence
+    for bucket, mask in masks.items():
+        weights = fit_additive(
+            basis, sample.take((buckets[sampled][sample.pairs] != bucket).all(axis=1)), additive
+        ).weights
+        scores = basis.network(weights).predict(inputs[comparisons.pairs[mask].ravel()], n_threads=n_threads)
+        plain.append(scores.reshape(-1, 2) @ [1, -1])
     margins = np.column_stack([np.concatenate(plain), deep])
     shares, alone = _shares(held, margins), _shares(held, margins[:, :1])
     gains = held.losses(margins[:, :1] @ alone) - held.losses(margins @ shares)

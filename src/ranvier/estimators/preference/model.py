@@ -11,6 +11,7 @@ from ranvier.encoding.table import Floats
 from ranvier.engine.buffers import Array
 from ranvier.estimators.preference.additive import Additive, Basis, Posterior, first_variances, fit_additive
 from ranvier.estimators.preference.comparisons import Comparisons
+from ranvier.estimators.preference.evidence import Evidence
 from ranvier.estimators.preference.interactions import Blend, fit_interactions, rehearse, widen
 from ranvier.estimators.preference.items import Columns, as_items, categories_of, encode, merged, read_columns
 from ranvier.estimators.preference.questions import choose_pairs
@@ -160,6 +161,9 @@ class PreferenceModel(TabularModel):
         self.__dict__.update(state)
         return self
 
+    def _answered(self) -> Comparisons:
+        return Comparisons(self.pairs_, self.outcomes_, self.weights_)
+
     def _with(self, table: Table) -> tuple[Columns, Array]:
         return merged(self.items_, read_columns(table, tuple(self.items_), self.named_, self.categories_))
 
@@ -167,8 +171,7 @@ class PreferenceModel(TabularModel):
         """The fitted attributes after these further answers."""
         rows, pairs = np.unique(answers.pairs, return_inverse=True)
         columns, places = self._with(table.take(rows))
-        earlier = Comparisons(self.pairs_, self.outcomes_, self.weights_)
-        comparisons = Comparisons.joined([earlier, answers._replace(pairs=places[pairs])])
+        comparisons = Comparisons.joined([self._answered(), answers._replace(pairs=places[pairs])])
         encoding, count = encode(columns, self.named_, self.categories_), len(comparisons.pairs)
         if not encoding.inputs or (comparisons.pairs[:, 0] == comparisons.pairs[:, 1]).all():
             reasons = "; ".join(f"{column.name!r}: {column.reason}" for column in encoding.columns[:10])
@@ -181,15 +184,16 @@ class PreferenceModel(TabularModel):
             encoding, networks = carried or (encoding, [])
             blend, is_due = blend._replace(networks=networks), carried is None
         inputs, random = encoding.transform(columns), np.random.default_rng([self.seed_, count])
-        basis, is_warm = Basis(encoding, inputs), self.networks_ and encoding.inputs == self.encoding_.inputs
+        evidence = _, basis, sample = Evidence.of(encoding, inputs, comparisons, self.seed_)
+        is_warm = self.networks_ and encoding.inputs == self.encoding_.inputs
         start = self.additive_weights_ if is_warm else np.zeros(basis.features.shape[1])
         with one_thread():
-            additive = fit_additive(basis, comparisons, Additive(start, self.prior_variances_))
+            additive = fit_additive(basis, sample, Additive(start, self.prior_variances_))
             if not self.interactions:
                 blend = Blend([])
             elif is_due:
                 blend = fit_interactions(
-                    encoding, inputs, basis, additive, comparisons, random, self._jobs(), self._threads()
+                    encoding, inputs, evidence, additive, comparisons, random, self._jobs(), self._threads()
                 )
             else:
                 rehearse(blend.networks, inputs, comparisons, len(answers.pairs), random)
@@ -207,20 +211,19 @@ class PreferenceModel(TabularModel):
     def _questions(self, columns: Columns, places: Array, count: int) -> Array:
         """Pairs among the candidates at `places`. They are encoded too, so that a new category shows its doubt."""
         encoding = encode(columns, True, self.categories_)
-        basis, answered = (
-            Basis(encoding, encoding.transform(columns)),
-            Comparisons(self.pairs_, self.outcomes_, self.weights_),
-        )
-        scores = self.predict(columns) if self.networks_ else np.zeros(basis.features.shape[0])
-        posterior = Posterior(basis, answered, answered.margins(scores), self.prior_variances_)
-        covariance = self.shares_[0] ** 2 * posterior.covariance(basis.features[places])
+        inputs, items = encoding.transform(columns), Table.of(columns)
+        rows, basis, sample = Evidence.of(encoding, inputs, self._answered(), self.seed_)
+        scored = items.take(np.append(places, rows))
+        scores = self.predict(scored) if self.networks_ else np.zeros(len(scored))
+        posterior = Posterior(basis, sample, sample.margins(scores[len(places) :]), self.prior_variances_)
+        covariance = self.shares_[0] ** 2 * posterior.covariance(Basis(encoding, inputs[places]).features)
         if self.networks_[2:]:
-            inputs = self.encoding_.transform(Table.of(columns).take(places))
+            inputs = self.encoding_.transform(items.take(places))
             outputs = np.hstack([network.predict(inputs) for network in self.networks_[1:]])
             covariance += self.shares_[1] ** 2 * np.cov(outputs)
-        candidate = np.full(len(scores), len(places))
+        candidate = np.full(len(items), len(places))
         candidate[places] = np.arange(len(places))
         is_asked = np.zeros((len(places) + 1,) * 2, bool)
-        is_asked[tuple(candidate[answered.pairs].T)] = True
+        is_asked[tuple(candidate[self.pairs_].T)] = True
         is_open = ~(is_asked | is_asked.T)[:-1, :-1] & ~np.eye(len(places), dtype=bool)
-        return choose_pairs(scores[places], covariance, is_open if is_open.any() else ~is_open, count)
+        return choose_pairs(scores[: len(places)], covariance, is_open if is_open.any() else ~is_open, count)

@@ -1,0 +1,39 @@
+"""The comparisons that the additive utility is fitted to: all of them, or a weighted sample of very many."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ranvier.encoding import Coded, Encoding
+from ranvier.engine.buffers import Array
+from ranvier.estimators.preference.additive import Basis
+from ranvier.estimators.preference.comparisons import Comparisons
+
+#: The work grows with the distinct items. Beyond this many, more of them hardly move the few weights.
+_MOST_ITEMS = 200_000
+#: A sample keeps at least about this many of each category's comparisons.
+_PER_CATEGORY = 1000
+
+
+class Evidence(NamedTuple):
+    """`basis` and `comparisons` know only the items at `rows`, and number them in that order."""
+
+    rows: Array
+    basis: Basis
+    comparisons: Comparisons
+
+    @classmethod
+    def of(cls, encoding: Encoding, inputs: Array, comparisons: Comparisons, seed: int) -> Self:
+        if len(inputs) <= _MOST_ITEMS:
+            return cls(np.arange(len(inputs)), Basis(encoding, inputs), comparisons)
+        pairs, weights = comparisons.pairs, comparisons.weights
+        chances = _MOST_ITEMS / len(inputs) * weights / weights.mean()
+        for place, step in enumerate(encoding.inputs):
+            if isinstance(step, Coded):
+                codes = inputs[:, place].astype(np.int64)[pairs] + 1
+                chances = np.maximum(chances, _PER_CATEGORY / np.bincount(codes.ravel())[codes].min(axis=1))
+        # Each comparison meets the same draw in every call, so the sample hardly changes as answers arrive.
+        is_kept = np.random.default_rng(seed).random(len(pairs)) < chances
+        sample = comparisons._replace(weights=weights / np.minimum(chances, 1)).take(is_kept)
+        rows, places = np.unique(sample.pairs, return_inverse=True)
+        return cls(rows, Basis(encoding, inputs[rows]), sample._replace(pairs=places))
