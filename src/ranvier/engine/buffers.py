@@ -12,6 +12,7 @@ Array: TypeAlias = NDArray[Any]
 
 #: The bytes in a cache line, which holds a whole number of any processor's vectors.
 LINE = 64
+_PAGE, _UNUSED_ROWS = 4096, 64
 _WORTH_CHECKING = 1 << 26
 
 
@@ -32,6 +33,17 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         machine.require_memory(size, "This network")
     raw = np.zeros(size + LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -address_of(raw) % LINE)
+
+
+def rows_of_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """A matrix; or with three axes, one for each thread, far apart.
+
+    The processor prefetches many rows past the last, and would take a neighbour's lines from under it.
+    """
+    if len(shape) < 3 or shape[0] == 1:
+        return zeros(shape, dtype)
+    threads, rows, width = shape
+    return zeros((threads, rows + _UNUSED_ROWS + _PAGE // (width * dtype.itemsize), width), dtype)[:, :rows]
 
 
 def cell(value: int | float) -> Array:

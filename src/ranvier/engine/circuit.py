@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranvier.engine.blueprint import Blueprint
-from ranvier.engine.buffers import LINE, Array, cell, constant, padded, zeros
+from ranvier.engine.buffers import LINE, Array, cell, constant, padded, rows_of_zeros, zeros
 from ranvier.engine.packed import Packed
 from ranvier.engine.program import Pass, Phase, Slot, Stage, Whole
 from ranvier.engine.stages.apply import Apply, Noise, apply_to_units
@@ -92,10 +92,10 @@ class Circuit:
         }
 
     def buffer(self, width: int) -> Array:
-        return zeros((*self.shape, padded(width, self.blueprint.dtype)), self.blueprint.dtype)
+        return rows_of_zeros((*self.shape, padded(width, self.blueprint.dtype)), self.blueprint.dtype)
 
     def column(self) -> Array:
-        return zeros((*self.shape, 1), self.blueprint.dtype)
+        return rows_of_zeros((*self.shape, 1), self.blueprint.dtype)
 
     def forward(self, depth: int, back_to: int | None = None) -> Iterator[Stage]:
         """Take the inputs to the sums of layer `depth - 1`, keeping what going back to level `back_to` needs."""

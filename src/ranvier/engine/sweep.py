@@ -180,5 +180,5 @@ class Sweeper:
 
 
 def grain_of(blueprint: Blueprint) -> int:
-    """Rows to take through the layers together: few for the cache's sake, unless the weights overflow it."""
-    return 48 if blueprint.size * blueprint.dtype.itemsize < 1 << 18 else 192
+    """Rows to take through the layers together: enough to repay reading the weights, unless a layer is vast."""
+    return max(4, min(192, (1 << 22) // max(blueprint.widths[1:]) & -4))

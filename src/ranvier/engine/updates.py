@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranvier.engine.blueprint import Kind
-from ranvier.engine.buffers import LINE, Array, cell, zeros
+from ranvier.engine.buffers import LINE, Array, cell, rows_of_zeros, zeros
 from ranvier.engine.circuit import Circuit, Link
 from ranvier.engine.program import Pass, Phase, Stage, Transposed, Whole, serial
 from ranvier.engine.stages.apply import Apply
@@ -149,7 +149,9 @@ class Updates:
             inputs |= {"source": part.left.T[: part.height], "delta": part.right[0]}
         elif not group.is_stored:
             rows = min(part.height, self._grain(part))
-            inputs["summed"] = zeros((self._threads, rows, inputs["value"].shape[1]), self._blueprint.dtype)
+            inputs["summed"] = rows_of_zeros(
+                (self._threads, rows, inputs["value"].shape[1]), self._blueprint.dtype
+            )
             yield self._gradient(part, self._circuit.zero, inputs["summed"])
         if group.is_scaled and not self._recipe.is_clipped:
             yield self._chain_to_scales(part)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ranvier.engine.buffers import Array, padded, zeros
+from ranvier.engine.buffers import Array, padded, rows_of_zeros
 from ranvier.engine.program import Argument, Span, Stage, Whole
 from ranvier.engine.stages.randomness import NOISE_RANGE, scramble, unit_noise
 from ranvier.engine.vector.builder import Builder
@@ -135,7 +135,7 @@ def apply_to_units(
             outputs,
             width,
             noise,
-            zeros(inputs["z"].shape, outputs[0].dtype) if takes_rounds else None,
+            rows_of_zeros(inputs["z"].shape, outputs[0].dtype) if takes_rounds else None,
         )
     return Apply(
         _for_one_unit(graph),
