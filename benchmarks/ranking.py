@@ -78,6 +78,7 @@ def mq2008():
         sizes = [rv.metrics.Queries(part.qid).sizes for part in (train, vali)]
         options = {
             "objective": "lambdarank",
+            "learning_rate": 0.05,  # the best on the validation file; at the default of 0.1 it stops after two trees
             "eval_at": [10],
             "verbose": -1,
             "num_threads": cores,
