@@ -138,9 +138,9 @@ class Descent:
             spans_blocks=blocks.are_many, pieces=pieces,
         )  # fmt: skip
         if pieces:
-            (whole_way,) = rows[0].passes
-            rows[0] = Phase(
-                [Pass([*whole_way.stages, *self._updates.share()], job["rows"], 4, pieces=pieces)]
+            (backward,) = rows[-2].passes  # the last phase only makes totals
+            rows[-2] = Phase(
+                [Pass([*backward.stages, *self._updates.share()], learning_rows, 4, pieces=pieces)]
             )
         block = [*rows, self._updates.accumulate()]
         closing = [serial(bookkeeping), *self._updates.apply(method.clip_norm, derive=not is_guarded)]
@@ -291,7 +291,7 @@ def training_cost(blueprint: Blueprint, data: Data, rows: int) -> float:
 def _pieces(blueprint: Blueprint, form: Form, rows: int) -> int:
     """How many shares a block's gradient is made in, or 0 if the activations are the less to exchange."""
     pieces = rows // _PIECE
-    is_plain = form.inputs is not None and not form.longest_query and not blueprint.layers[0].sizes
+    is_plain = form.inputs is not None and not blueprint.layers[0].sizes
     return (
         pieces
         if is_plain and pieces > 1 and pieces * blueprint.size <= 2 * rows * sum(blueprint.widths)
