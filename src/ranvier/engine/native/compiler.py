@@ -55,20 +55,25 @@ def compile_object(source: str, target: Target) -> bytes:
         module = llvm.parse_assembly(source, context)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        # The builder emits the loops as they should run, so little is left to optimise. Each further pass
-        # would cost compile time, and the default pipeline leaks memory.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_sccp_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_dead_code_elimination_pass()
-        with (
-            module,
-            passes,
-            llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder,
-        ):
-            passes.run(module, builder)
+        # A pass builder cannot be used twice, and llvmlite never frees 1.5 kB of each.
+        with module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
+            _passes().run(module, builder)
             return bytes(machine.emit_object(module))
+
+
+@cache
+def _passes() -> Any:
+    """Made once, since llvmlite never frees a pass manager.
+
+    The builder emits the loops as they should run, so little is left to optimise, and each further pass would cost
+    compile time.
+    """
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_sccp_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_dead_code_elimination_pass()
+    return passes
 
 
 @cache
