@@ -1,5 +1,7 @@
 """Independent truth for tests: a plain NumPy network, and finite differences."""
 
+import tracemalloc
+
 import numpy as np
 
 import ranvier as rv
@@ -52,6 +54,16 @@ def assert_gradient_is_exact(trainer, X, Y, **weights):
     expected = finite_differences(lambda parameters: evaluate(parameters)[0], start)
     assert abs(expected).max() > 1e-3
     np.testing.assert_allclose(evaluate(start)[1], expected, atol=2e-8, rtol=1e-6)
+
+
+def peak_memory(function):
+    function()  # compiling allocates too
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def regression(rows=200, inputs=5, outputs=2, seed=0):

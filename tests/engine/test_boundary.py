@@ -1,13 +1,11 @@
 """Arrays as callers really pass them, and what happens before native code sees one."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from scipy import sparse
 
 import ranvier as rv
-from tests.support import plain_predict, regression, small_network
+from tests.support import peak_memory, plain_predict, regression, small_network
 
 
 def unaligned(array):
@@ -118,15 +116,6 @@ def test_one_bad_row_does_not_spoil_the_next_call():
 def test_a_network_too_large_for_memory_is_refused_at_once():
     with pytest.raises(MemoryError, match="GB of memory"):
         rv.Network(10**7, [rv.Dense(10**7)])
-
-
-def peak_memory(function):
-    function()
-    tracemalloc.start()
-    function()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def test_a_whole_set_batch_needs_no_more_memory_than_a_block():

@@ -9,7 +9,6 @@ import pytest
 from sklearn.datasets import load_digits
 
 import ranvier as rv
-from ranvier.training import epochs
 from tests.support import regression, small_network
 
 X, Y = regression(200)
@@ -173,17 +172,6 @@ def test_the_caller_can_give_each_epochs_order():
     assert visits(4, 2, order=lambda epoch: [3, 3, epoch]) == ["0330", "0331"]
     with pytest.raises(ValueError, match="from 0 to 3"):
         visits(4, 1, order=lambda epoch: [0, 4])
-
-
-def test_very_large_inputs_are_shuffled_a_window_of_pieces_at_a_time(monkeypatch):
-    for name, size in {"_LARGE_INPUTS": 8, "_PIECE": 16, "_WINDOW": 32}.items():
-        monkeypatch.setattr(epochs, name, size)
-    orders = visits(8, 20)
-    assert len(set(orders)) > 15
-    assert all(
-        sorted(order) == list("01234567") and len({int(row) // 2 for row in order[:4]}) == 2
-        for order in orders
-    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -1,8 +1,9 @@
 """Training as one program: gather, forward, loss, backward and update, batch after batch."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from ranvier.engine.updates import Recipe, Updates
 from ranvier.formulas import ops
 from ranvier.formulas.expr import Operand, variable
 from ranvier.formulas.graph import Graph, Node
+
+#: From an epoch's number, and a first and a last place in it, to the rows that come between these.
+OrderPart: TypeAlias = Callable[[int, int, int], Array]
 
 #: The most epochs that one call can report on.
 MAX_EPOCHS = 1024
@@ -110,6 +114,7 @@ class Descent:
         self.records = np.zeros((1 if is_guarded else MAX_EPOCHS, 2))
         self._offsets = Slot(np.int64)
         self._pace: Pace | None = None
+        self._order_part: OrderPart | None = None
         self._cells = {name: cell(0.0) for name in ("batch_loss", "batch_weight", "mean_weight", "clip")}
 
         noise = Noise(method.seed, self.progress["step"], job["done"])
@@ -169,7 +174,7 @@ class Descent:
         self.job[["groups", "batch_size", "order_stride", "max_epochs", "max_blocks", "goal"]] = (
             groups, batch_size, 0, 1, len(data), -np.inf,
         )  # fmt: skip
-        self._last_ordered_epoch = np.inf
+        self._last_ordered_epoch, self._order_part = np.inf, None
         self.drop_batch()
 
     def shuffle(self) -> None:
@@ -189,6 +194,10 @@ class Descent:
         self.job["groups"] = self.job["order_stride"] = orders.shape[1]
         self._last_ordered_epoch = self.progress["epoch"][0] + len(orders)
 
+    def follow_in_parts(self, length: int, part: OrderPart) -> None:
+        """Take `length` rows in each epoch, and ask for only as much of their order as each call can use."""
+        self.job["groups"], self._order_part = length, part
+
     def advance(self, epochs: int, seconds: float = np.inf, goal: float = -np.inf) -> None:
         """Train for about 100 ms, or less: `epochs`, `seconds`, or until an epoch's loss is `goal` or lower."""
         if self._pace is None:
@@ -199,7 +208,7 @@ class Descent:
             epochs, len(self.records), self._last_ordered_epoch - self.progress["epoch"][0]
         )
         self.job["goal"] = goal
-        self._pace.run(self.job["max_blocks"].fill, self.job["blocks_run"].item, seconds)
+        self._pace.run(self._allow, self.job["blocks_run"].item, seconds)
         self.program.note_rounds(self.job["blocks_run"].item())
 
     def run_epoch(self, is_short: bool = False) -> bool:
@@ -219,6 +228,7 @@ class Descent:
 
     def release(self) -> None:
         self._feed.release()
+        self._order_part = None
 
     def drop_batch(self) -> None:
         """Forget the blocks of a batch that was left half done, so that it starts again."""
@@ -239,6 +249,17 @@ class Descent:
 
     def _most_rows(self, groups: int) -> int:
         return groups * max(self._form.longest_query, 1)
+
+    def _allow(self, blocks: int) -> None:
+        self.job["max_blocks"].fill(blocks)
+        if self._order_part is not None:
+            epoch, batch_size = self.progress["epoch"].item(), self.job["batch_size"].item()
+            first = self.progress["batch"].item() * batch_size + self.job["done"].item()
+            rows = self._order_part(epoch, first, first + blocks * min(batch_size, self._blocks.size))
+            self._check_orders(rows[None], "row")
+            self._feed.set_order(rows.astype(np.int64, copy=False))
+            # With the next epoch's order said to begin at 0, this epoch's begins at `-first`.
+            self.job[["order_epoch", "order_stride", "max_epochs"]] = epoch + 1, first, 1
 
     def _check_orders(self, orders: Array, kind: str) -> None:
         is_matrix = orders.dtype.kind in "iu" and orders.ndim == 2 and orders.size

@@ -8,23 +8,21 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
 from ranvier.engine.descent import Descent
 from ranvier.training.divergence import DivergenceError, SafePoint, data_advice, has_run_away, is_sound
 from ranvier.training.examples import is_mapped, mean_weight
 from ranvier.training.run import Run
+from ranvier.training.windows import WindowShuffle, is_large
 
 if TYPE_CHECKING:
     from ranvier.training.trainer import Trainer
 
 #: From an epoch's number to its rows, in order.
-Order: TypeAlias = Callable[[int], ArrayLike]
+Order: TypeAlias = Callable[[int], ArrayLike] | WindowShuffle
 
 #: Row numbers to ask for in advance, so that small epochs can share a call.
 _ORDERED_AHEAD = 1 << 15
-#: Inputs above this many bytes may not fit in memory. They are read in pieces, a window of pieces at a time.
-_LARGE_INPUTS, _PIECE, _WINDOW = 1 << 30, 1 << 18, 1 << 28
 
 
 def descend(trainer: "Trainer", data: Data, run: Run, order: Order | None) -> None:
@@ -34,12 +32,14 @@ def descend(trainer: "Trainer", data: Data, run: Run, order: Order | None) -> No
     if isinstance(inputs := data.inputs, np.ndarray):
         if inputs.strides[1] != inputs.itemsize and not is_mapped(inputs):
             data = replace(data, inputs=np.ascontiguousarray(inputs, trainer.network.dtype))
-        if shuffles and data.groups is None and inputs.nbytes > _LARGE_INPUTS:
-            shuffles, order = False, _shuffle_in_windows(len(inputs), inputs[0].nbytes, trainer.seed)
+        if shuffles and data.groups is None and is_large(inputs):
+            shuffles, order = False, WindowShuffle(inputs, trainer.seed)
     descent = trainer.descent_for(data, min(batch_size, groups))
     descent.bind(data, batch_size, mean_weight(data))
     if shuffles:
         descent.shuffle()
+    elif isinstance(order, WindowShuffle):
+        descent.follow_in_parts(len(order), order.part)
     try:
         _Epochs(trainer, descent, run, order).run_all(data)
     finally:
@@ -78,7 +78,7 @@ class _Epochs:
 
     def _advance(self, epochs: int) -> None:
         epoch = self._epoch.item()
-        if self._order is not None and epoch >= self._ordered_until:
+        if callable(self._order) and epoch >= self._ordered_until:
             orders = [np.array(self._order(epoch))]
             ahead = range(epoch + 1, epoch + min(epochs, _ORDERED_AHEAD // max(1, orders[0].size)))
             orders += [np.array(self._order(later)) for later in ahead]
@@ -100,17 +100,3 @@ class _Epochs:
         best = self._trainer.best
         if best is not None and not (math.isfinite(best.loss) and is_sound(best.network.storage, [])):
             self._trainer.best = None
-
-
-def _shuffle_in_windows(rows: int, row_bytes: int, seed: int) -> Order:
-    """Shuffle pieces of neighbouring rows, then the rows within each window, so a disk reads each piece once."""
-    piece = max(1, _PIECE // row_bytes)
-
-    def order(epoch: int) -> Array:
-        random = np.random.default_rng([seed, epoch])
-        shuffled = (random.permutation(-(-rows // piece))[:, None] * piece + np.arange(piece)).ravel()
-        for first in range(0, len(shuffled), window := piece * (_WINDOW // _PIECE)):
-            random.shuffle(shuffled[first : first + window])
-        return shuffled[shuffled < rows]
-
-    return order

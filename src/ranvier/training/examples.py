@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ranvier.engine.blueprint import Blueprint
-from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data, as_inputs, as_numbers, as_rows
 from ranvier.engine.scan import scan
 from ranvier.formulas.losses import Loss
@@ -66,6 +65,6 @@ def mean_weight(data: Data, prefix: str = "") -> float:
     return mean
 
 
-def is_mapped(array: Array) -> bool:
+def is_mapped(array: object) -> bool:
     """Whether the array's memory is a file's."""
-    return isinstance(array, np.memmap) or (isinstance(array.base, np.ndarray) and is_mapped(array.base))
+    return isinstance(array, np.memmap) or (isinstance(array, np.ndarray) and is_mapped(array.base))

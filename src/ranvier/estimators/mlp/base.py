@@ -19,9 +19,10 @@ from ranvier.estimators.mlp.divergence import MLPDivergenceError
 from ranvier.estimators.mlp.model import SPARSE_FORMATS
 from ranvier.estimators.mlp.monitor import Monitor, loss_divisor, open_curves
 from ranvier.estimators.mlp.online import Online
-from ranvier.estimators.mlp.trainable import Trainable, shuffled
+from ranvier.estimators.mlp.trainable import Trainable, row_order
 from ranvier.estimators.mlp.validation import Examples, split
 from ranvier.training.divergence import DivergenceError, SafePoint
+from ranvier.training.examples import is_mapped
 from ranvier.training.history import History
 from ranvier.training.trainer import Trainer
 
@@ -58,9 +59,12 @@ class BaseMLP(Trainable, ABC):
             if X_val is not None:
                 held = self._encode(self._read(X_val, y_val, sample_weight_val, is_first=False), examples)
             random = self._generator()
-            trainer = self._start(random, examples.X.dtype if is_fresh else None)
+            trainer = self._start(random, examples.dtype if is_fresh else None)
             if self.early_stopping and held is None and self.solver != "lbfgs":
-                examples, held = split(examples, self.validation_fraction, self._strata(examples), random)
+                on_disk = self._is_stochastic and is_mapped(examples.X)
+                examples, held = split(
+                    examples, self.validation_fraction, self._strata(examples), random, on_disk
+                )
             callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
             monitor = self._train(trainer, examples, random, self.max_iter, held, callbacks)
         if monitor.best is not None:
@@ -90,7 +94,7 @@ class BaseMLP(Trainable, ABC):
             self._learn_some_targets(examples.y, is_fresh, classes)
             examples = self._encode(examples, None)
             random = self._generator()
-            trainer = self._start(random, examples.X.dtype) if is_fresh else self._resume(random)
+            trainer = self._start(random, examples.dtype) if is_fresh else self._resume(random)
             if self._is_stochastic and self._batch_rows(examples.rows) == examples.rows:
                 self._refuse_non_finite(examples)
                 open_curves(self, is_validated=False)
@@ -150,8 +154,10 @@ class BaseMLP(Trainable, ABC):
             raise
 
     def _read(self, X: Any, y: Any, sample_weight: Any, is_first: bool) -> Examples:
+        # The engine converts a file's rows as it reads them.
+        dtype = None if is_mapped(X) and X.dtype.kind in "fiub" else (np.float64, np.float32)
         matrix, y = validate_data(
-            self, X, y, accept_sparse=SPARSE_FORMATS, dtype=(np.float64, np.float32), multi_output=True,
+            self, X, y, accept_sparse=SPARSE_FORMATS, dtype=dtype, multi_output=True,
             y_numeric=is_regressor(self), ensure_all_finite=False, reset=is_first,
             skip_check_array=_is_well_formed(X, y),
         )  # fmt: skip
@@ -181,7 +187,7 @@ class BaseMLP(Trainable, ABC):
             trainer.fit(
                 examples.X, examples.targets, epochs, sample_weight=examples.weights,
                 validation=held and held[:3], time_limit=self.time_limit, callbacks=monitor,
-                order=shuffled(examples.rows, random) if self.shuffle and batch < examples.rows else None,
+                order=row_order(examples, self.shuffle and batch < examples.rows, random),
             )  # fmt: skip
         except KeyboardInterrupt:
             monitor.catch_up(trainer)

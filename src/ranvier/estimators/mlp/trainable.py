@@ -11,12 +11,15 @@ from ranvier.estimators.mlp import weights
 from ranvier.estimators.mlp.model import MLPModel
 from ranvier.estimators.mlp.monitor import RECORDS
 from ranvier.estimators.mlp.online import Online
+from ranvier.estimators.mlp.validation import Examples
 from ranvier.formulas import losses
 from ranvier.formulas.losses import LossLike
 from ranvier.formulas.optimizers import Optimizer
 from ranvier.network import Network
 from ranvier.training.epochs import Order
+from ranvier.training.examples import is_mapped
 from ranvier.training.trainer import Trainer
+from ranvier.training.windows import WindowShuffle, is_large
 
 
 class Trainable(MLPModel):
@@ -112,9 +115,16 @@ def _rewind(trainer: Trainer) -> None:
     trainer.learning_rate = rule.learning_rate
 
 
-def shuffled(rows: int, random: np.random.RandomState) -> Order:
-    """Each epoch's order is a shuffle of the one before."""
-    order = np.arange(rows)
+def row_order(examples: Examples, shuffles: bool, random: np.random.RandomState) -> Order | None:
+    """As in scikit-learn, each epoch's order is a shuffle of the one before; but a large file is read in pieces."""
+    X, chosen = examples.X, examples.chosen
+    if is_mapped(X) and is_large(X):
+        if shuffles:
+            return WindowShuffle(X, int(random.randint(2**31)), chosen)
+        chosen = None if chosen is None else np.sort(chosen)
+    if not shuffles:
+        return None if chosen is None else lambda epoch: chosen
+    order = np.arange(examples.rows) if chosen is None else chosen.copy()
 
     def shuffle(epoch: int) -> Array:
         random.shuffle(order)
