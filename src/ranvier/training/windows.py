@@ -30,6 +30,8 @@ class WindowShuffle:
             self._is_chosen = np.zeros((len(starts), self._piece), bool)
             self._is_chosen.ravel()[chosen] = True
             self._sizes = self._is_chosen.sum(axis=1)
+        #: The rows of the windows that the last part came from.
+        self._drawn: dict[int, Array] = {}
         self._plan(0)
 
     def __len__(self) -> int:
@@ -48,8 +50,7 @@ class WindowShuffle:
         pieces = np.random.default_rng([self._seed, epoch]).permutation(len(self._sizes))
         self._epoch, self._windows = epoch, np.array_split(pieces, -(-len(pieces) // (_WINDOW // _PIECE)))
         self._bounds = np.cumsum([0, *(self._sizes[each].sum() for each in self._windows)])
-        #: The rows of the windows that the last part came from.
-        self._drawn: dict[int, Array] = {}
+        self._drawn = {}
 
     def _draw(self, window: int) -> Array:
         pieces = self._windows[window]
