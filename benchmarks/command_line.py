@@ -117,7 +117,7 @@ def tables(folder):
 
 
 def memory(folder):
-    model, large = folder / "model.rvn", make(folder / "large.csv", MIXED, 12_000_000)
+    model, large = folder / "model.rvn", make(folder / "large.csv", MIXED, 12_300_000)
     ranvier(
         "train", make(folder / "small.csv", MIXED, 5000), "--target", "y", "--quality", "fast", "-o", model
     )

@@ -76,8 +76,8 @@ HeaderRow = Annotated[int | None, Option(metavar="N", min=0, help="The header's 
 PadRows = Annotated[bool, Option("--pad-rows", help="Take a short row to lack its last cells.")]
 
 
-def _column(help: str) -> object:
-    return Option(metavar="COLUMN", help=help)
+def _column(meaning: str) -> object:
+    return Option(metavar="COLUMN", help=meaning)
 
 
 @app.callback()

@@ -35,8 +35,8 @@ def reported() -> Iterator[None]:
         code, message = 1, f"{error.filename}: {error.strerror}." if error.filename else str(error)
     except (ValueError, ArithmeticError, ImportError) as error:
         code, message = 1, str(error)
-    except MemoryError:
-        code, message = 1, "There is not enough memory. Use fewer rows or columns."
+    except MemoryError as error:
+        code, message = 1, str(error) or "There is not enough memory. Use fewer rows or columns."
     except (KeyboardInterrupt, RuntimeError) as error:
         # DuckDB answers Ctrl-C with a RuntimeError.
         if not isinstance(error, KeyboardInterrupt) and "interrupted" not in str(error):

@@ -5,6 +5,7 @@ import pickle
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ranvier.cli.mistakes import UsageError, check_paths, say
 from ranvier.cli.model import Model
 from ranvier.cli.roles import find_column
 from ranvier.cli.summary import counted
+from ranvier.cli.terminal import progress
 from ranvier.formats.tables import Column, Options, Table, open_table, table_writer
 from ranvier.formats.tables.cells import clean, fold, shown
 from ranvier.metrics import Queries
@@ -45,7 +47,11 @@ def run_predict(
     if interval and not hasattr(model.estimator, "predict_interval"):
         raise UsageError("--interval is for regression models from `ranvier train` or TabularRegressor.")
     skipped, unreadable, written = Counter[str](), Counter[str](), 0
-    with open_table(data, model.options(options)) as table, table_writer(output) as write:
+    with (
+        progress("Predicting") if output else nullcontext(),
+        open_table(data, model.options(options)) as table,
+        table_writer(output) as write,
+    ):
         query, *ids = _ranking_ids(model, table)
         kept = dict.fromkeys([*([] if query is None else [query]), *ids])
         kept |= dict.fromkeys(find_column(table, name, "--keep") for name in keep)

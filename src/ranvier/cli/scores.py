@@ -157,7 +157,7 @@ def figure(value: float | None) -> str:
         return "n/a"
     if 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 1 else f"{value:#.4g}"
+    return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 10 else f"{value:#.4g}"
 
 
 def _plain(value: Any) -> float | None:

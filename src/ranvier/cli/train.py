@@ -24,9 +24,9 @@ from ranvier.formats.tables.cells import shown
 
 _FEWEST_ROWS = 5
 _SPLITS = {
-    "folds": "cross-validation, each row by networks that never trained on it",
-    "groups": "cross-validation with whole groups of {column} held out",
-    "queries": "cross-validation with whole queries held out",
+    "folds": "folds held out at random",
+    "groups": "whole groups of {column}, held out",
+    "queries": "whole queries, held out",
     "time": "the latest rows by {column}, held out",
     "validation": "the validation file {file}, which also chose the epoch to keep",
 }
@@ -70,7 +70,9 @@ def run_train(
     _describe_columns(model, table, roles, rows)
     outcome = _held_out(model, scored)
     summary.split, column = model.estimator.split_, table.names[roles.group or roles.time or 0]
-    summary.scored_on = _SPLITS[model.estimator.split_].format(column=column, file=plan.validation)
+    summary.scored_on = _SPLITS[model.estimator.split_].format(
+        column=column, file=plan.validation and plan.validation.name
+    )
     record_scores(summary, outcome)
     importance = dict(zip(X, model.estimator.feature_importances_.tolist(), strict=True))
     summary.notes += _warnings(summary, importance)
@@ -151,7 +153,7 @@ def _read_validation(model: Model, path: Path, options: Options) -> Rows:
     if not len(rows):
         raise ValueError(f"{table.name} has no usable rows (left out: {counted(rows.skipped)}).")
     if rows.skipped:
-        model.summary.notes.append(f"Left out of {table.name}: {counted(rows.skipped)}")
+        model.summary.notes.append(f"Left out of {path.name}: {counted(rows.skipped)}")
     return rows
 
 

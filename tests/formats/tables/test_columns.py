@@ -145,6 +145,15 @@ def test_a_column_of_keys_is_cleaned_but_its_values_are_not_stored(read, spellin
     assert (rows.lists["x"], rows.columns[0].levels) == ([*keys, keys[7], None], [])
 
 
+def test_a_wide_table_is_read_by_the_same_rules(read):
+    names = [f"x{number}" for number in range(150)]
+    odd = ["NA", "", "-inf", "\u22125", "None"]
+    lines = [names, range(150), [*odd, *range(145)], range(150)]
+    rows = read("\n".join(",".join(map(str, line)) for line in lines))
+    assert [rows.lists[name][1] for name in names] == [None, None, float("-inf"), -5, None, *range(145)]
+    assert rows.lists["x149"] == [149, 144, 149]
+
+
 def test_a_row_without_a_target_is_counted_and_its_cells_are_not_judged(read):
     rows = read("x,y\n1,5\n14.6 9,\n2,NA\n3,6\n", required=["y"])
     assert (rows.lists, rows.skipped) == ({"x": [1, 3], "y": [5, 6]}, {"row without y": 2})

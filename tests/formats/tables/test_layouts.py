@@ -102,7 +102,7 @@ def test_what_is_skipped_is_reported(read):
         ("3;0,66;1,5\n4;0,7;2,25\n", {"column 1": [3, 4], "column 2": [0.66, 0.7], "column 3": [1.5, 2.25]}),
         ("0,1,2\n5,6.5,7.5\n", {"0": [5], "1": [6.5], "2": [7.5]}),
         ("0,1,2\n5,6,7\n", {"column 1": [0, 5], "column 2": [1, 6], "column 3": [2, 7]}),
-        ('"a","b"\n"1",5,6\n"2",7,8\n', {"column 1": [1, 2], "a": [5, 7], "b": [6, 8]}),
+        ("a,b\n" + ",5,6\n".join("12345") + ",5,6", {"column 1": [1, 2, 3, 4, 5], "a": [5] * 5, "b": [6] * 5}),
         ("a,a,\n1,2,3\n", {"a": [1], "a (2)": [2], "column 3": [3]}),
         ("size\n1.5\n2\n", {"size": [1.5, 2]}),
         ("city\nNew York\nOslo\n", {"city": ["New York", "Oslo"]}),
@@ -114,6 +114,16 @@ def test_what_is_skipped_is_reported(read):
 )  # fmt: skip
 def test_unusual_tables_keep_every_row(read, content, expected):
     assert read(content).lists == expected
+
+
+def test_parquet_keeps_the_meaning_of_its_own_types(read):
+    moment = pd.to_datetime(["2024-01-31 01:00"]).tz_localize("Europe/Paris").as_unit("ns")
+    found = read(parquet({"when": moment, "flag": [True], "size": [1.234], "nothing": [None]})).lists
+    assert found == {"when": [datetime(2024, 1, 31)], "flag": ["true"], "size": [1.234], "nothing": [None]}
+
+
+def test_a_parquet_column_cannot_pass_for_the_row_number(read):
+    assert read(parquet({"file_row_number": [10**9, -1]})).lists == {"file_row_number": [1e9, -1]}
 
 
 def test_expected_names_find_a_header_of_numbers(read):
@@ -162,6 +172,8 @@ def test_a_bad_line_is_named_and_never_dropped(read, monkeypatch, piece, line, m
         (b"PK\x03\x04 no workbook", "cannot be read as a workbook"),
         (parquet(EXPECTED)[:-20], "cannot be read as Parquet"),
         ("a,b,c\n1,2,3,4,5\n1,2,3,4,5\n", "3 names in its header but 5 cells"),
+        ("town,n\nKöln, Süd,5\n", "3 cells"),
+        ("town,n,m\nBern,big,\nThun,1,2\nChur,3,4\n", "line 2, column 'n'"),
         ("a,b\n" + "1,2\n" * 2000 + "1,2,3,4,5\n", "line 2002: 5 cells"),
         ("1," * 30_000, "past the limit of 20,000"),
         ("x" * 6_000_000, "line past the limit"),

@@ -32,7 +32,7 @@ def write_report(
     scores = _table(
         "scores", ("Score", "Model", "Baseline", "Better"), score_rows(summary.metrics, summary.baseline)
     )
-    sections = [_section("Scores", f"The baseline is {summary.baseline_name}.", scores)]
+    sections = [_section("Scores", f"Baseline: {summary.baseline_name}.", scores)]
     if isinstance(outcome, Values):
         sections += _value_sections(outcome)
     elif isinstance(outcome, Classes):
@@ -104,7 +104,9 @@ def _calibration(
     chart.diagonal()
     chart.line(x, y, "main")
     chart.dots(x, y, "main", 3.5)
-    advice = f"Rows in {len(groups)} equal groups by prediction. On the dashed line, it holds on average."
+    advice = (
+        f"Rows in {len(groups)} equal groups by prediction. A group on the dashed line is right on average."
+    )
     return _section(title, advice, chart.svg())
 
 

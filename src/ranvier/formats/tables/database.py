@@ -25,6 +25,9 @@ def _database(process: int) -> duckdb.DuckDBPyConnection:
         }
     )
     database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+    # The search for common subexpressions is quadratic in the columns. Pushing types into the scan
+    # turns TRY_CAST into a cast that fails.
+    database.execute("SET GLOBAL disabled_optimizers = 'common_subexpressions,type_pushdown'")
     return database
 
 

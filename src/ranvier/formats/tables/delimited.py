@@ -20,9 +20,11 @@ from ranvier.formats.tables.cells import clean, fold, is_value, shown
 from ranvier.formats.tables.database import cursor, literal, path_literal
 from ranvier.formats.tables.layout import TOTALS, Row, find_layout
 from ranvier.formats.tables.options import Options
-from ranvier.formats.tables.table import Block, Request, Table, Wanted, in_parallel, query_cells, sample_rows
+from ranvier.formats.tables.querying import Wanted, in_parallel, query_cells, worker_count
+from ranvier.formats.tables.table import Block, Request, Table, sample_rows
 
-PIECE = 1 << 23
+# The characters that all threads together parse at once, which bounds the memory needed.
+PIECE = 7 << 20
 MAX_ROW = 1 << 22
 # Ends each piece. DuckDB silently drops all that follows an unclosed quote, and then this is missing.
 _END = "\x1e"
@@ -42,7 +44,7 @@ class DelimitedTable(Table):
         self, name: str, text: Callable[[], AbstractContextManager[TextIO]], options: Options, folder: Path
     ) -> None:
         super().__init__(name, options)
-        self._text, self._folder = text, folder
+        self._text, self._folder, self._piece = text, folder, max(PIECE // worker_count(), 1)
         csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW))
         with text() as file:
             head = file.read(1 << 20) + self._line(file)
@@ -51,7 +53,7 @@ class DelimitedTable(Table):
         self.separator, self._escape = self._sniff(head)
         self._delimiter = "\t" if self.separator == _SPACES else self.separator
         records = self._records(self._tabbed(head))
-        top = list(islice(records, 100))
+        top = list(islice(records, 40))
         self._check_width(widest := max(len(row) for _, row in top))
         top += islice(records, sample_rows(widest))
         self._lay_out([line for line, _ in top], [row for _, row in top])
@@ -67,7 +69,8 @@ class DelimitedTable(Table):
         data = [row for row in rows[layout.first :] if not layout.stray(list(map(clean, row)))]
         if layout.header and len(layout.header) < layout.width:
             # R writes no name for its column of row names.
-            if len(layout.header) + 1 != layout.width or layout.width < 3 or _repeats(row[0] for row in data):
+            row_names = len({row[0] for row in data}) == len(data) >= 5
+            if not row_names or not 2 < layout.width == len(layout.header) + 1:
                 raise ValueError(
                     f"{self.name} has {len(layout.header)} names in its header but {layout.width} cells in "
                     "its rows. Name every column, or pass --separator or --header-row."
@@ -125,7 +128,7 @@ class DelimitedTable(Table):
 
     def _block(self, requests: Sequence[Request], number: int, text: str, last: bool) -> Block:
         cells = [f"c{index}" for index in range(self._cells)]
-        wanted = [Wanted(cells[i], column.sql(cells[i]), self.sample[i]) for i, column in requests]
+        wanted = [Wanted(cells[i], column.sql, self.sample[i]) for i, column in requests]
         suspect, content = self._suspect_sql(cells, last), text.encode()
         with self._staged(content, f"\n{_END}\n".encode()) as path:
             source = (
@@ -136,7 +139,7 @@ class DelimitedTable(Table):
                 f"buffer_size={len(content) + 64})"
             )
             try:
-                *columns, flags = query_cells(source, [*wanted, Wanted("", suspect)])
+                *columns, flags = query_cells(source, [*wanted, Wanted("", lambda _: suspect)])
             except duckdb.InvalidInputException as error:
                 raise self._malformed(number, str(error)) from None
             assert flags.values is not None
@@ -248,7 +251,7 @@ class DelimitedTable(Table):
         with self._text() as file:
             for _ in range(self._skip):
                 self._line(file)
-            while text := file.read(PIECE):
+            while text := file.read(self._piece):
                 lines = [text, self._line(file)]
                 # An odd count of quotes means a line break within a cell, or else a lone quote as in 5".
                 quotes, extra = sum(map(self._quotes, lines)), 0
@@ -283,7 +286,3 @@ class DelimitedTable(Table):
             yield path_literal(path)
         finally:
             path.unlink(missing_ok=True)
-
-
-def _repeats(cells: Iterator[str]) -> bool:
-    return any(count > 1 for count in Counter(cells).values())

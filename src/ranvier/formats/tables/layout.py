@@ -138,7 +138,8 @@ def _is_units(row: Row, later: Sequence[Row], valued: Collection[int]) -> bool:
     values, words = _values_and_words(row, valued)
     # A unit may end in a digit, as m2 does. A digit elsewhere is a mistyped number in a row of data.
     digits = any(letter.isdigit() for cell in row for letter in cell[:-1])
-    return words > 0 and not values and not digits and not _recurring(row, later)
+    named = any(not is_no_value(cell) for index, cell in enumerate(row) if index not in valued)
+    return words > 0 and not (values or digits or named) and not _recurring(row, later)
 
 
 def _recurring(row: Row, later: Sequence[Row]) -> int:

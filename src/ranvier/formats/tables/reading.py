@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,11 @@ class Rows:
         return len(self.values[0])
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        return self.values[[column.name for column in self.columns].index(name)]
+        return self.values[self._places[name]]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {column.name: place for place, column in enumerate(self.columns)}
 
     @classmethod
     def join(cls, batches: Sequence["Rows"]) -> "Rows":
@@ -128,7 +133,8 @@ def _convert(
                     f"or --type {shown(f'{column.name}=category')}."
                 )
             raise ValueError(f"{block.place(kept[unread[0]])}, column {shown(column.name)}: {problem}")
-        rows.unreadable += {column.name: len(unread)}
+        if len(unread):
+            rows.unreadable[column.name] = len(unread)
         done[place] = column, values
         if place in required and (absent := _missing(values)).any():
             rows.skipped[f"row without {column.name}"] += int(absent.sum())

@@ -20,19 +20,12 @@ from numpy.typing import NDArray
 from ranvier.formats.compressed import is_gzip, open_data
 from ranvier.formats.fann_data import read_fann_data
 from ranvier.formats.letor import LetorData, letor_batches
+from ranvier.formats.tables.columns import Column
 from ranvier.formats.tables.database import cursor, path_literal
 from ranvier.formats.tables.delimited import DelimitedTable
 from ranvier.formats.tables.options import Options
-from ranvier.formats.tables.table import (
-    Block,
-    Cells,
-    Request,
-    Table,
-    Wanted,
-    in_parallel,
-    query_cells,
-    sample_rows,
-)
+from ranvier.formats.tables.querying import Wanted, in_parallel, query_cells
+from ranvier.formats.tables.table import Block, Cells, Request, Table, sample_rows
 from ranvier.formats.tables.workbook import SheetTable
 
 _BLOCK_CELLS = 1 << 20
@@ -105,14 +98,9 @@ class ParquetTable(Table):
         self.typed_numbers = {index for index, kind in enumerate(self._types) if _NUMERIC.fullmatch(kind)}
 
     def blocks(self, requests: Sequence[Request]) -> Iterator[Block]:
-        wanted = []
-        for index, column in requests:
-            cell, value = f"c{index}::VARCHAR", None
-            if column.kind == "number" and index in self.typed_numbers:
-                value = f"coalesce(c{index}::DOUBLE, 'nan'::DOUBLE)"
-            elif column.kind == "date" and re.fullmatch(r"DATE|TIMESTAMP[\w ]*", self._types[index]):
-                value = f"coalesce(epoch_us(c{index})::DOUBLE, 'nan'::DOUBLE)"
-            wanted.append(Wanted(cell, value or column.sql(cell), self.sample[index]))
+        wanted = [
+            Wanted(f"c{i}::VARCHAR", partial(self._sql, i, column), self.sample[i]) for i, column in requests
+        ]
         cells = ", ".join(f"c{index}" for index in range(len(self.names)))
         step = max(2 * _BLOCK_CELLS // len(requests), 2048)
         # Whole row groups where they fit, so that none is decoded twice.
@@ -125,6 +113,13 @@ class ParquetTable(Table):
             return Block(columns, partial(_row_place, self.name, start))
 
         return in_parallel(block, range(0, self._rows, step))
+
+    def _sql(self, index: int, column: Column, text: str) -> str | None:
+        if column.kind == "number" and index in self.typed_numbers:
+            return f"coalesce(c{index}::DOUBLE, 'nan'::DOUBLE)"
+        if column.kind == "date" and re.fullmatch(r"DATE|TIMESTAMP[\w ]*", self._types[index]):
+            return f"coalesce(epoch_us(c{index}::TIMESTAMP)::DOUBLE, 'nan'::DOUBLE)"
+        return column.sql(text)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -3,27 +3,23 @@
 import difflib
 import itertools
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.formats.tables.cells import clean, fold, shown
 from ranvier.formats.tables.columns import Column
-from ranvier.formats.tables.database import cursor, literal
 from ranvier.formats.tables.options import Options
 
 MAX_COLUMNS = 20_000
 SAMPLE_ROWS = 1_000
 SAMPLE_CELLS = 50_000
-_MAX_WORKERS = 4
 
 Request = tuple[int, Column]
-T = TypeVar("T")
 
 
 class UnknownName(ValueError):
@@ -127,6 +123,7 @@ class Table(ABC):
         self.roles: dict[str, list[str]] = {}
         self.features: tuple[int, int] | None = None
         self.notes: list[str] = []
+        self._places: dict[str, int] = {}
 
     @abstractmethod
     def blocks(self, requests: Sequence[Request]) -> Iterator[Block]:
@@ -134,11 +131,8 @@ class Table(ABC):
 
     def find(self, name: str, *, or_position: bool = False) -> int:
         """The index of the column with this name, whatever its letter case and spacing."""
-        if name in self.names:
-            return self.names.index(name)
-        folded = [fold(known) for known in self.names]
-        if folded.count(fold(name)) == 1:
-            return folded.index(fold(name))
+        if (index := self._places.get(name, self._places.get(fold(name)))) is not None:
+            return index
         if or_position and name.isdecimal() and 1 <= int(name) <= len(self.names):
             return int(name) - 1
         advice = suggestion(name, self.names)
@@ -159,6 +153,8 @@ class Table(ABC):
             names[name] = None
             repeated += [f"column {index + 1} is {shown(name)}"] * (copy > 1)
         self.names = list(names)
+        loose = {fold(name): index for index, name in reversed(list(enumerate(names)))}
+        self._places = loose | {name: index for index, name in enumerate(names)}
         if repeated:
             self.notes.append(
                 f"Repeated names are numbered: {', '.join(repeated[:3])}{', ...' * (len(repeated) > 3)}"
@@ -185,74 +181,3 @@ def suggestion(name: str, known: Sequence[str]) -> str:
 
 def listing(known: Sequence[str]) -> str:
     return f"It has {', '.join(map(shown, known[:12]))}{' and more' * (len(known) > 12)}."
-
-
-class Wanted(NamedTuple):
-    """A column to fetch.
-
-    Attributes:
-        text: SQL for a cell's text.
-        value: SQL for its value, which is NULL where the text is needed. None for a column of text.
-        sample: some of its cells.
-    """
-
-    text: str
-    value: str | None
-    sample: Sequence[str] = ()
-
-
-def query_cells(source: str, wanted: Sequence[Wanted]) -> list[Cells]:
-    """The wanted columns of an SQL source."""
-
-    def fetch(expressions: Iterable[str]) -> Iterator[NDArray[Any]]:
-        columns = ", ".join(f"{expression} AS v{place}" for place, expression in enumerate(expressions))
-        with cursor() as connection:
-            return iter(connection.execute(f"SELECT {columns} FROM {source}").fetchnumpy().values())
-
-    expressions: list[str] = []
-    usual = [[] if column.value else _usual_texts(column.sample) for column in wanted]
-    for (text, value, _), texts in zip(wanted, usual, strict=True):
-        if texts:
-            # Fetching a code for each usual text spares Python a string per cell.
-            code = f"enum_code(try_cast({text} AS ENUM({', '.join(map(literal, texts))})))"
-            expressions += [code, f"CASE WHEN v{len(expressions)} IS NULL THEN coalesce({text}, '') END"]
-        else:
-            expressions.append(value or f"coalesce({text}, '')")
-    arrays, columns, unread = fetch(expressions), [], {}
-    for column, texts in zip(wanted, usual, strict=True):
-        array = next(arrays)
-        if texts:
-            cells = Cells(None, np.asarray(array, np.int32), texts)
-            columns.append(cells.with_texts(np.ma.getmaskarray(array), next(arrays)))
-        elif column.value:
-            if np.ma.is_masked(array):
-                unread[len(columns)] = np.ma.getmaskarray(array)
-            columns.append(Cells(np.asarray(array)))
-        elif len(set(column.sample)) == len(column.sample):
-            columns.append(Cells(None, np.arange(len(array), dtype=np.int32), array.tolist()))
-        else:
-            columns.append(Cells.of_text(array.tolist()))
-    # Few files have numbers or dates that the SQL leaves unread, so their text is a second query.
-    for place, array in zip(unread, fetch(wanted[i].text for i in unread) if unread else (), strict=True):
-        columns[place] = columns[place].with_texts(unread[place], array)
-    return columns
-
-
-def _usual_texts(sample: Sequence[str]) -> list[str]:
-    texts = [text for text in dict.fromkeys(sample) if "\0" not in text]
-    return texts if 4 * len(texts) <= len(sample) else []
-
-
-def in_parallel(work: Callable[[T], Block], pieces: Iterable[T]) -> Iterator[Block]:
-    """`map`, on threads that run a bounded distance ahead of the caller."""
-    from joblib import cpu_count
-
-    workers = min(cpu_count(), _MAX_WORKERS)
-    pending: deque[Future[Block]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for piece in pieces:
-            pending.append(pool.submit(work, piece))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
