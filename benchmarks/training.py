@@ -1,7 +1,9 @@
-"""Training speed on the six standard workloads. Name some of them to run only those."""
+"""Training speed on the six standard workloads."""
 
+import argparse
 import sys
 
+from benchmarks import chart
 from benchmarks.ceiling import flops_per_core
 from benchmarks.contest import PEERS, contest
 from benchmarks.timing import describe_machine, geometric_mean, print_table
@@ -11,10 +13,10 @@ from ranvier.engine.machine import cpu_allowance
 SECONDS = 0.4
 
 
-def main(names):
+def main(names, chart_path):
     ceiling = flops_per_core() * cpu_allowance()
     print(f"{describe_machine()}. Ceiling: {ceiling / 1e9:.0f} GFLOP/s in float32.\n")
-    rows, ratios = [], []
+    rows, ratios, panels = [], [], {}
     for name in names:
         workload = WORKLOADS[name]
         results = contest(workload, SECONDS)
@@ -26,12 +28,22 @@ def main(names):
         ratios.append([speeds["Trainer"] / fastest, speeds["estimator"] / fastest])
         share = f"{speeds['Trainer'] * 1e3 * workload.flops_per_row / ceiling:.0%}"
         figures = [speeds.get(each) for each in (*PEERS, "Trainer", "estimator")]
+        shown = {peer: speeds[peer] for peer in PEERS if peer in speeds} | {"Ranvier": speeds["Trainer"]}
+        panels[f"{workload.name}, batch {workload.batch_size}"] = shown
         rows.append([name, workload.name, workload.batch_size, *figures, *ratios[-1], share])
     rows.append(["geometric mean", *[None] * 8, *map(geometric_mean, zip(*ratios, strict=True)), None])
     print("Thousands of rows a second, and the ratio to the fastest peer. Every contestant's error fell.\n")
     ours = ["Trainer", "Estimator", "Trainer ratio", "Estimator ratio", "Of ceiling"]
     print_table(["Workload", "Layers", "Batch", *PEERS, *ours], rows)
+    if chart_path:
+        chart.draw(panels, chart_path)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(WORKLOADS))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", default=list(WORKLOADS), help="the workloads to run; by default all"
+    )
+    parser.add_argument("--chart", help="a PNG file to draw the result in")
+    options = parser.parse_args()
+    main(options.names, options.chart)
