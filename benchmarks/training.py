@@ -10,7 +10,8 @@ from benchmarks.timing import describe_machine, geometric_mean, print_table
 from benchmarks.workloads import WORKLOADS
 from ranvier.engine.machine import cpu_allowance
 
-SECONDS = 0.4
+#: Contestants take this many turns each, so that a bad spell on a shared machine does not fall on one alone.
+SECONDS, TURNS = 0.4, 3
 
 
 def main(names, chart_path):
@@ -19,7 +20,8 @@ def main(names, chart_path):
     rows, ratios, panels = [], [], {}
     for name in names:
         workload = WORKLOADS[name]
-        results = contest(workload, SECONDS)
+        turns = [contest(workload, SECONDS) for _ in range(TURNS)]
+        results = {contestant: max(turn[contestant] for turn in turns) for contestant in turns[0]}
         for contestant, result in results.items():
             if not result.error_after < 0.95 * result.error_before:
                 sys.exit(f"{contestant} did not learn {name}: {result}")
