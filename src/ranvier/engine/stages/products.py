@@ -228,9 +228,8 @@ class AddUp(Stage):
     def compute(
         span: Span[int], *, first: Array, distance: int, count: int, start: Array, out: Array, width: int
     ) -> None:
-        out[...] = start[..., : out.shape[1]] + as_strided(
-            first, (count, *first.shape), (distance, *first.strides)
-        ).sum(axis=0)
+        matrices = as_strided(first, (count, *first.shape), (distance, *first.strides))
+        out[:, :width] = start[..., :width] + matrices[..., :width].sum(axis=0)
 
     @staticmethod
     def emit(
