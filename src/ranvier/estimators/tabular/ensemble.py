@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from ranvier.encoding import Encoding
 from ranvier.encoding.table import Floats, Rows
+from ranvier.estimators.tabular.dispatch import running
 from ranvier.estimators.tabular.member import Job, Member, Task, Watch
 from ranvier.estimators.tabular.recipe import Recipe
 from ranvier.estimators.tabular.splits import Fold
@@ -74,10 +74,10 @@ class Ensemble:
                     if bool(len(fold.held)) == is_validated
                 ]  # fmt: skip
                 if jobs:
-                    parallel = Parallel(n_jobs, prefer="threads", batch_size=1, return_as="generator")
-                    for job, member in zip(jobs, parallel(delayed(job)() for job in jobs), strict=True):
-                        if member is not None:
-                            watch.report(job.index, member)
+                    with running(jobs, n_jobs) as members:
+                        for job, member in zip(jobs, members, strict=True):
+                            if member is not None:
+                                watch.report(job.index, member)
         finally:
             watch.stop()
 
