@@ -115,7 +115,7 @@ def cluster():
     import joblib
     from distributed import Client
 
-    X, y = Workload((20, 1), 1, 16_000).data()
+    X, y = Workload((20, 1), 1, 8_000).data()
     model = rv.TabularRegressor(random_state=0)
 
     def fit(rows, **placement):
