@@ -100,6 +100,17 @@ def test_a_time_limit_reaches_the_workers(client):
     assert np.isfinite(model.predict(X)).all()
 
 
+def test_ctrl_c_keeps_the_members_that_have_come_back(client):
+    def interrupt(share):
+        raise KeyboardInterrupt
+
+    model = regressor()
+    with pytest.raises(KeyboardInterrupt):
+        on_cluster(client, lambda: model.fit(X, y, progress=interrupt))
+    assert len(model.networks_) == 1
+    assert model.score(X, y) > 0.5
+
+
 def test_the_example_fits_on_the_cluster_and_scores_every_partition(client, capsys):
     dask_scoring.main()
     assert int(re.search(r"16,000 flats: (\d+)", capsys.readouterr().out)[1]) < 40  # the noise alone gives 32
