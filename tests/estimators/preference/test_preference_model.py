@@ -93,7 +93,7 @@ def test_numbers_may_have_a_best_value_and_dates_and_gaps_work():
 
 
 def test_only_two_unconnected_pairs_give_finite_scores():
-    a, b, c, d = model().fit(NAMES, [[0, 1], [2, 3]]).predict(NAMES)
+    a, b, c, d = model().fit(NAMES, zip([0, 2], [1, 3], strict=True)).predict(NAMES)
     assert 0 < a - b < 10
     assert (a, b) == pytest.approx((c, d))
 
@@ -157,7 +157,8 @@ def test_networks_leave_a_column_of_many_names_to_the_additive_utility():
     items, utility = pd.concat([ITEMS] * 3, ignore_index=True), np.tile(TANGLED, 3)
     items["name"], pairs = items.index.map(hex), random_pairs(1600, utility)
     fitted = model().fit(items, pairs[:1500]).partial_fit(items, pairs[1500:])
-    assert [network.layers[0].sizes[-1] > 1000 for network in fitted.networks_[:2]] == [True, False]
+    assert {network.layers[0].sizes for network in fitted.networks_} == {tuple(fitted.encoding_.sizes)}
+    assert [network.weights[0][-1000:].any() for network in fitted.networks_[:2]] == [True, False]
     assert tau(fitted, utility, items) > 0.85
 
 
@@ -294,6 +295,7 @@ def test_questions_are_distinct_and_new_while_there_are_any():
         ({"rankings": [[0, 9]]}, "position 9"),
         ({"pairs": [[0, 1.5]]}, "whole numbers"),
         ({"pairs": [[0, np.nan]]}, "whole numbers"),
+        ({"pairs": [["0", "1"]]}, "whole numbers"),
         ({"pairs": [["A", "B"]]}, "array of numbers"),
         ({"pairs": [0, 1]}, r"shape \(n, 2\)"),
         ({"rankings": [0, 1]}, "must be a list of positions"),

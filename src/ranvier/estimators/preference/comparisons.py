@@ -1,6 +1,6 @@
 """Answers in the forms that people give them, as one checked list of comparisons."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -86,7 +86,7 @@ class Comparisons(NamedTuple):
 
 def _positions(given: Any, name: str, count: int) -> Array:
     positions = as_numbers(given, name)
-    if positions.dtype.kind == "b" or (positions != np.floor(positions)).any():
+    if np.asarray(given).dtype.kind in "bUS" or (positions != np.floor(positions)).any():
         raise ValueError(f"{name} must hold whole numbers: the positions of rows in items, from 0.")
     if (outside := (positions < 0) | (positions >= count)).any():
         place = np.argwhere(outside)[0]
@@ -98,9 +98,10 @@ def _positions(given: Any, name: str, count: int) -> Array:
 
 
 def _pairs(given: Any, name: str, count: int) -> Array:
-    if given is None or (not np.isscalar(given) and not len(given)):
+    given = list(given) if isinstance(given, Iterator) else () if given is None else given
+    if (shape := as_numbers(given, name).shape) == (0,):
         return np.empty((0, 2), np.int64)
-    if (shape := as_numbers(given, name).shape)[1:] != (2,):
+    if shape[1:] != (2,):
         raise ValueError(f"{name} must have shape (n, 2), not {shape}. One comparison is [[better, worse]].")
     pairs = _positions(given, name, count)
     if (same := pairs[:, 0] == pairs[:, 1]).any():

@@ -88,51 +88,52 @@ def fit_interactions(
     by_item = np.bincount(held.pairs.ravel(), np.repeat(gains - gains.mean(), 2))
     if gains.sum() <= _SIGNIFICANCE * np.linalg.norm(by_item) + 1:
         return Blend([])
-    return Blend(ensemble.networks, *shares.tolist())
+    return Blend(_moved(ensemble.networks, ensemble.encoding, encoding), *shares.tolist())
 
 
-def widen(old: Encoding, new: Encoding, networks: list[Network]) -> tuple[Encoding, list[Network]] | None:
-    """`old` with the categories of `new`, and networks that score as before. None if more than those differ."""
-    before, after = (
-        [(type(step), step.column, _is_name(step)) for step in each.inputs] for each in (old, new)
-    )
+def widened(old: Encoding, new: Encoding) -> Encoding | None:
+    """`old` with the categories of `new`, so that its networks can carry on. None if more than those differ."""
+    before, after = ([(type(s), s.column, _is_name(s)) for s in each.inputs] for each in (old, new))
     if before != after:
         return None
     tables = tuple(b if isinstance(b, Coded) else a for a, b in zip(old.tables, new.tables, strict=True))
-    encoding, first = replace(old, columns=new.columns, tables=tables), len(old.plain)
-    sources = list(range(first))  # for each new row of weights, the old one or -1
-    for step, narrow in zip(old.tables, _narrowed(old).tables, strict=True):
-        rows = range(first, first := first + narrow.size)
-        if isinstance(step, Coded) and not _is_name(step):
-            known = dict(zip(old.columns[step.column].levels, rows, strict=True))
-            sources += [known.get(level, -1) for level in new.columns[step.column].levels]
-        else:
-            sources += rows
-    widened = []
-    for network in networks:
-        widened.append(wider := _RECIPE.network(_narrowed(encoding), np.zeros(1), 0))
-        for index in range(len(network.layers)):
-            wider.biases[index] = network.biases[index]
-            weights = network.weights[index]
-            wider.weights[index] = weights if index else np.vstack([weights, 0 * weights[:1]])[sources]
-        wider.scales[0] = np.append(network.scales[0], np.median(network.scales[0]))[sources]
-    return encoding, widened
+    return replace(old, columns=new.columns, tables=tables)
 
 
-def rehearse(
-    networks: list[Network], inputs: Any, comparisons: Comparisons, new: int, random: np.random.Generator
-) -> None:
-    """Teach the networks the last `new` comparisons, among old ones so that those are not forgotten."""
-    count = len(comparisons.pairs)
-    old = random.integers(count, size=min(max(64, _OLD_PER_NEW * new), count))
-    chosen = np.append(np.arange(count - new, count), old)
+def rehearsed(
+    networks: list[Network], old: Encoding, encoding: Encoding, inputs: Array, comparisons: Comparisons,
+    new: int, random: np.random.Generator,
+) -> list[Network]:  # fmt: skip
+    """Networks on `old`, moved to `encoding` and taught the last `new` comparisons among some earlier ones."""
+    count, networks = len(comparisons.pairs), _moved(networks, old, _narrowed(encoding))
+    earlier = random.integers(count, size=min(max(64, _OLD_PER_NEW * new), count))
+    chosen = np.append(np.arange(count - new, count), earlier)
     epochs = min(_REHEARSALS, -(-_REHEARSED // len(chosen)))
     labels, options = _as_lists(comparisons.take(chosen))
     for network in networks:
-        trainer = Trainer(
-            network, _LOSS, Adam(_REHEARSAL_RATE), 64, seed=int(random.integers(2**31)), n_threads=1
-        )
+        seed = int(random.integers(2**31))
+        trainer = Trainer(network, _LOSS, Adam(_REHEARSAL_RATE), 64, seed=seed, n_threads=1)
         trainer.fit(inputs, labels, epochs, **options)
+    return _moved(networks, _narrowed(encoding), encoding)
+
+
+def _moved(networks: list[Network], old: Encoding, new: Encoding) -> list[Network]:
+    """Copies for an encoding with other categories. One that the networks did not know starts with no effect."""
+    sources = list(range(first := len(old.plain)))  # for each new row of weights, the old one or -1
+    for before, after in zip(old.tables, new.tables, strict=True):
+        rows = range(first, first := first + before.size)
+        if isinstance(before, Coded):
+            known = dict(zip(old.columns[before.column].levels, rows, strict=False))
+            sources += [known.get(level, -1) for level in new.columns[after.column].levels[: after.size]]
+        else:
+            sources += rows
+    copies = [_RECIPE.network(new, np.zeros(1), 0) for _ in networks]
+    for network, copy in zip(networks, copies, strict=True):
+        for index, (weights, biases) in enumerate(zip(network.weights, network.biases, strict=True)):
+            copy.weights[index] = weights if index else np.vstack([weights, 0 * weights[:1]])[sources]
+            copy.biases[index] = biases
+        copy.scales[0] = np.append(network.scales[0], np.median(network.scales[0]))[sources]
+    return copies
 
 
 def _is_name(step: Input) -> bool:
@@ -140,7 +141,7 @@ def _is_name(step: Input) -> bool:
 
 
 def _narrowed(encoding: Encoding) -> Encoding:
-    """As the networks read it. A code outside its table counts as none, so a table of one row ignores the rest."""
+    """As the networks train on it. A code outside its table counts as none, so a table of one row ignores the rest."""
     return replace(encoding, tables=tuple(Coded(s.column, 1) if _is_name(s) else s for s in encoding.tables))
 
 

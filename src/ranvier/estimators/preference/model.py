@@ -12,7 +12,7 @@ from ranvier.engine.buffers import Array
 from ranvier.estimators.preference.additive import Additive, Basis, Posterior, first_variances, fit_additive
 from ranvier.estimators.preference.comparisons import Comparisons
 from ranvier.estimators.preference.evidence import Evidence
-from ranvier.estimators.preference.interactions import Blend, fit_interactions, rehearse, widen
+from ranvier.estimators.preference.interactions import Blend, fit_interactions, rehearsed, widened
 from ranvier.estimators.preference.items import Columns, as_items, categories_of, encode, merged, read_columns
 from ranvier.estimators.preference.questions import choose_pairs
 from ranvier.estimators.tabular.base import TabularModel
@@ -180,9 +180,8 @@ class PreferenceModel(TabularModel):
             )
         blend, is_due = Blend(self.networks_[1:], *self.shares_), count >= _GROWTH * self.tried_at_
         if blend.networks and not is_due:
-            carried = widen(self.encoding_, encoding, blend.networks)
-            encoding, networks = carried or (encoding, [])
-            blend, is_due = blend._replace(networks=networks), carried is None
+            carried = widened(self.encoding_, encoding)
+            encoding, is_due = carried or encoding, carried is None
         inputs, random = encoding.transform(columns), np.random.default_rng([self.seed_, count])
         evidence = _, basis, sample = Evidence.of(encoding, inputs, comparisons, self.seed_)
         is_warm = self.networks_ and encoding.inputs == self.encoding_.inputs
@@ -195,8 +194,11 @@ class PreferenceModel(TabularModel):
                 blend = fit_interactions(
                     encoding, inputs, evidence, additive, comparisons, random, self._jobs(), self._threads()
                 )
-            else:
-                rehearse(blend.networks, inputs, comparisons, len(answers.pairs), random)
+            elif blend.networks:
+                taught = rehearsed(
+                    blend.networks, self.encoding_, encoding, inputs, comparisons, len(answers.pairs), random
+                )
+                blend = blend._replace(networks=taught)
         # A head takes a plain mean, so the additive network is scaled to give that mean the right blend.
         each = blend.network_share / len(blend.networks) if blend.networks else 1
         networks = [basis.network(additive.weights * blend.additive_share / each), *blend.networks]
