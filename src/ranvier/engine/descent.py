@@ -202,7 +202,7 @@ class Descent:
         """Train for about 100 ms, or less: `epochs`, `seconds`, or until an epoch's loss is `goal` or lower."""
         if self._pace is None:
             self._pace = Pace(self.program, self._cost, self._threads)
-        if self.progress["batch"][0] * self.job["batch_size"][0] >= self.job["groups"][0]:
+        if self.progress["batch"].item() * self.job["batch_size"].item() >= self.job["groups"].item():
             self.restart_epoch()  # the place that was reached is not in this data
         self.job["max_epochs"] = min(
             epochs, len(self.records), self._last_ordered_epoch - self.progress["epoch"][0]

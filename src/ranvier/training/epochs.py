@@ -50,7 +50,8 @@ class _Epochs:
     def __init__(self, trainer: "Trainer", descent: Descent, run: Run, order: Order | None) -> None:
         self._trainer, self._descent, self._run, self._order = trainer, descent, run, order
         self._epoch = descent.progress["epoch"]
-        self._first_epoch = self._ordered_until = self._epoch.item()
+        self._ordered_until = self._epoch.item()
+        self._first_epoch = self._ordered_until - run.epochs_done
         self._safe_point = SafePoint(trainer)
 
     def run_all(self, data: Data) -> None:
@@ -100,3 +101,5 @@ class _Epochs:
         best = self._trainer.best
         if best is not None and not (math.isfinite(best.loss) and is_sound(best.network.storage, [])):
             self._trainer.best = None
+        elif best is not None and best.epoch >= len(self._trainer.history):
+            best.epoch = -1

@@ -65,7 +65,8 @@ class LBFGS(Solver):
                 )  # fmt: skip
         finally:
             trainer.network.set_flat_parameters(search.accepted)
-        run.stop({0: "converged", 1: "max_evaluations"}.get(result.status, "line_search"))
+        if not run.is_outdated:
+            run.stop({0: "converged", 1: "max_evaluations"}.get(result.status, "line_search"))
 
 
 class _Search:

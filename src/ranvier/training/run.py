@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+
 from ranvier.engine.buffers import Array
 from ranvier.network import Network
 
@@ -19,12 +21,17 @@ Callback: TypeAlias = Callable[["Trainer"], object]
 Validator: TypeAlias = Callable[[Network], float]
 
 
+def asks_to_stop(answer: object) -> bool:
+    """Only True does, since a callback such as `lambda t: log.write(...)` returns something by accident."""
+    return answer is True or answer is np.True_
+
+
 @dataclass
 class Best:
     """The weights that early stopping would restore."""
 
     network: Network
-    #: Their position in the history.
+    #: Their position in the history, or -1 if a divergence has cut it back to before them.
     epoch: int
     loss: float
     #: Epochs since the loss last fell by more than `min_delta`.
@@ -46,7 +53,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.first_epoch = len(self.trainer.history)
-        self._first_step = self.trainer.steps
+        self._first_step, self._setup = self.trainer.steps, self._present_setup()
 
     def begin(self) -> None:
         self.trainer.history.stopped_by = None
@@ -62,6 +69,20 @@ class Run:
         return len(self.trainer.history) - self.first_epoch
 
     @property
+    def has_trained(self) -> bool:
+        return self.epochs_done > 0 or self.trainer.steps != self._first_step
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a callback has changed a setting, or frozen a layer."""
+        return self._setup != self._present_setup()
+
+    def resume(self) -> bool:
+        """Tell whether there is more to do, now with the present settings."""
+        self._setup = self._present_setup()
+        return not self.is_over
+
+    @property
     def seconds_left(self) -> float:
         return self.deadline - perf_counter()
 
@@ -70,9 +91,9 @@ class Run:
         """A time limit waits for one update, so that repeated short calls always get somewhere."""
         if self.epochs_done >= self.epochs:
             self.stop("epochs")
-        elif self.seconds_left <= 0 and self.trainer.steps > self._first_step:
+        elif self.seconds_left <= 0 and self.has_trained:
             self.stop("time_limit")
-        return self.trainer.history.stopped_by is not None
+        return self.trainer.history.stopped_by is not None or self.is_outdated
 
     @property
     def horizon(self) -> int:
@@ -105,8 +126,11 @@ class Run:
 
     def call_back(self) -> None:
         for callback in self.callbacks:
-            if callback(self.trainer):
+            if asks_to_stop(callback(self.trainer)):
                 self.stop("callback")
+
+    def _present_setup(self) -> object:
+        return self.trainer.revision, self.trainer.network.blueprint
 
     def _keep_best(self, score: float, patience: float) -> None:
         trainer, best = self.trainer, self.trainer.best

@@ -29,6 +29,7 @@ class Stepper:
 
     def __init__(self, trainer: "Trainer", loss: Loss) -> None:
         self._trainer, self._network, self._loss = trainer, trainer.network, loss
+        self._turns = trainer.turns
         self._layout: object = None
 
     @property
@@ -41,20 +42,22 @@ class Stepper:
         layout = type(X) is type(Y) is np.ndarray and (
             self._network.blueprint, X.shape, X.dtype, Y.shape, Y.dtype, weights and [*map(_layout_of, weights)],
         )  # fmt: skip
-        if layout != self._layout:
-            return self._step_afresh(layout, (X, Y, *weights))
-        self._inputs[...] = X
-        self._targets[...] = Y
-        for place, buffer in self._weights:
-            buffer[...] = weights[place]
-        epoch = self._epoch[0]
-        self._descent.program.run()
-        if self._epoch[0] == epoch:
-            self._fail(self._descent, self._data)
-        loss: float = self._record[0]
-        return loss
+        with self._turns.lock:
+            if layout != self._layout:
+                return self._step_afresh(layout, (X, Y, *weights))
+            self._inputs[...] = X
+            self._targets[...] = Y
+            for place, buffer in self._weights:
+                buffer[...] = weights[place]
+            epoch = self._epoch[0]
+            self._descent.program.run()
+            if self._epoch[0] == epoch:
+                self._fail(self._descent, self._data)
+            loss: float = self._record[0]
+            return loss
 
     def _step_afresh(self, layout: object, given: tuple[Any, ...]) -> float:
+        self._turns.refuse_nesting()
         blueprint, self._layout = self._network.blueprint, None
         is_query = isinstance(self._loss, RankingLoss)
         data = as_one_query(blueprint, self._loss, *given) if is_query else as_examples(blueprint, *given)
@@ -70,12 +73,13 @@ class Stepper:
             self._targets: Array = copies[1]
             self._weights: list[tuple[int, Array]] = [(place - 2, copies[place]) for place in places[2:]]
             data = as_examples(blueprint, *copies)
-        self._trainer.adopt_shown_weights()
         descent = self._trainer.descent_for(data, data.n_groups, guarded_loss=self._loss)
         descent.bind(data, data.n_groups)
+        progress = descent.progress.copy()
         descent.restart_epoch()
         if not descent.run_epoch(is_small):
-            self._fail(descent, data)
+            self._fail(descent, data, progress)
+        self._trainer.adopt_shown_weights()
         self._epoch, self._record = descent.progress["epoch"].data, descent.records[0].data
         if is_read_in_place:
             self._descent, self._data = descent, data
@@ -84,9 +88,12 @@ class Stepper:
             descent.release()
         return float(descent.records[0, 0])
 
-    def _fail(self, descent: Descent, data: Data) -> NoReturn:
+    def _fail(self, descent: Descent, data: Data, progress: Array | None = None) -> NoReturn:
+        """`progress` is the place that training had reached, if that was inside an epoch."""
         descent.undo()
         descent.restart_epoch()
+        if progress is not None:
+            descent.progress[...] = progress
         check_values(data, self._network.blueprint, self._loss)
         raise DivergenceError(None, self._trainer.learning_rate, data_advice(data))
 

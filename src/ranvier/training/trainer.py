@@ -16,7 +16,7 @@ from ranvier.engine.query_descent import descent_type
 from ranvier.formulas import losses
 from ranvier.formulas.arguments import check_count, check_number
 from ranvier.formulas.losses import Loss, LossLike
-from ranvier.formulas.optimizers import Optimizer
+from ranvier.formulas.optimizers import Optimizer, Rule
 from ranvier.formulas.ranking import RankingLoss
 from ranvier.formulas.schedules import Schedule
 from ranvier.network import Network
@@ -30,6 +30,7 @@ from ranvier.training.queries import as_queries, require_usable_pair
 from ranvier.training.run import Best, Callback, Run, Validator
 from ranvier.training.settings import Settings
 from ranvier.training.stepper import Stepper
+from ranvier.training.turns import Turns
 from ranvier.training.validation import as_validator, mean_loss
 
 # The gradient of this "loss" by the output is the target itself.
@@ -82,6 +83,9 @@ class Trainer(Settings):
         self.network = network
         self.state = State(network.storage)
         self.history = History()
+        self.turns = Turns()
+        #: How often a setting has been set.
+        self.revision = 0
         self.best: Best | None = None
         self.schedule_memory: dict[str, float] = {}
         #: The network that is validated: the average of the weights if there is one, or else `network` itself.
@@ -125,7 +129,7 @@ class Trainer(Settings):
         min_delta: float = 0.0,
         target_loss: float | None = None,
         time_limit: float | None = None,
-        callbacks: Sequence[Callback] | Callback = (),
+        callbacks: Sequence[Callback] | Callback | None = None,
         progress: bool = False,
         order: Order | None = None,
     ) -> History:
@@ -143,6 +147,7 @@ class Trainer(Settings):
             target_loss: Stop after the first epoch whose training loss is this or lower.
             time_limit: In seconds.
             callbacks: Each is called with the trainer after every epoch, and stops training by returning True.
+                Settings that it changes, and layers that it freezes, count from the next epoch.
             progress: Whether to show a progress bar.
             order: Gives the row numbers for an epoch, from its number, in place of shuffling.
         """
@@ -151,12 +156,9 @@ class Trainer(Settings):
         require_usable_pair(data)
         if patience is not None and (validation is None or not patience >= 1):
             raise ValueError("Early stopping needs validation=(X, Y), and a patience of at least 1.")
-        if order is not None and isinstance(self.optimizer, Solver):
-            raise ValueError(
-                f"{self.optimizer!r} takes all the rows at once. Pass those to train on, and no order."
-            )
-        with ExitStack() as stack:
-            callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+        with self.turns.lock, ExitStack() as stack:
+            self.turns.refuse_nesting()
+            callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
             run = Run(
                 self,
                 check_count("epochs", epochs, at_least=0),
@@ -172,13 +174,12 @@ class Trainer(Settings):
             if progress:
                 callbacks.append(stack.enter_context(progress_bar(epochs, run.first_epoch)))
             self._return_to_last_weights()
-            stack.callback(self._show_final_weights)
-            run.begin()
-            if isinstance(self.optimizer, Solver):
-                self.check_trainable()
-                self.optimizer.minimize(self, data, run)
-            else:
-                descend(self, data, run, order)
+            stack.callback(self._show_final_weights, run, self.best)
+            with self.turns.fitting:
+                run.begin()
+                self._train(data, run, order)
+                while run.resume():
+                    self._train(self.examples(X, Y, sample_weight, qid=qid), run, order)
         history = self.history.since(run.first_epoch)
         history.seconds = perf_counter() - start
         self.history.seconds += history.seconds
@@ -294,12 +295,34 @@ class Trainer(Settings):
     def __repr__(self) -> str:
         return f"Trainer({self.network!r}, {self.loss!r}, {self.optimizer!r}, batch_size={self.batch_size})"
 
+    def _train(self, data: Data, run: Run, order: Order | None) -> None:
+        """Train with the present settings, until the run is over or a callback changes them."""
+        for averaged, own in zip(
+            self._frozen(self.model.storage), self._frozen(self.network.storage), strict=True
+        ):
+            averaged[...] = own
+        if not isinstance(self.optimizer, Solver):
+            return descend(self, data, run, order)
+        if order is not None:
+            raise ValueError(
+                f"{self.optimizer!r} takes all the rows at once. Pass those to train on, and no order."
+            )
+        self.check_trainable()
+        return self.optimizer.minimize(self, data, run)
+
+    def _frozen(self, storage: Array) -> list[Array]:
+        layers = zip(self.network.layers, self.network.blueprint.regions, strict=True)
+        return [
+            region.of(storage) for layer, regions in layers if layer.frozen for region in regions.values()
+        ]
+
     def _return_to_last_weights(self) -> None:
-        """Undo `_show_final_weights`, unless the user has changed the weights since: then theirs count."""
+        """Undo `_show_final_weights`, unless the user has since changed or frozen the weights that it showed."""
         self._steppers.clear()
         if self._shown_and_last is not None:
             shown, last = self._shown_and_last
-            if np.array_equal(self.network.pack(shown), self.network.flat_parameters()):
+            is_unedited = np.array_equal(self.network.pack(shown), self.network.flat_parameters())
+            if is_unedited and all(map(np.array_equal, self._frozen(shown), self._frozen(last))):
                 self.network.storage[...] = last
             else:
                 self.best = None
@@ -308,9 +331,11 @@ class Trainer(Settings):
             self.model.storage[...] = self.network.storage
         self._shown_and_last = None
 
-    def _show_final_weights(self) -> None:
+    def _show_final_weights(self, run: Run, earlier_best: Best | None) -> None:
+        if not run.has_trained:  # a call that was refused, or taken back, must not cost the best weights
+            self.best = self.best or earlier_best
         final = self.model if self.best is None else self.best.network
-        self.history.best_epoch = None if self.best is None else self.best.epoch
+        self.history.best_epoch = None if self.best is None or self.best.epoch < 0 else self.best.epoch
         self._steppers.clear()
         if final is not self.network:
             self._shown_and_last = final.storage.copy(), self.network.storage.copy()
@@ -319,10 +344,18 @@ class Trainer(Settings):
     def _setting_changed(self, name: str, before: Any) -> None:
         self._descents.clear()
         self._steppers.clear()
+        self.revision += 1
+        if name in ("loss", "schedule") and before != getattr(self, name):
+            self.schedule_memory = {}
         if name == "optimizer":
             rule = self.optimizer
             initial = rule.initial_state if isinstance(rule, Optimizer) else ()
-            if type(before) is not type(rule) or len(initial) != len(self.state.slots):
+            is_other = (
+                before.traced != rule.traced
+                if isinstance(before, Rule) and isinstance(rule, Rule)
+                else type(before) is not type(rule)
+            )
+            if is_other or len(initial) != len(self.state.slots):
                 self.state.start_rule(initial)
             self.learning_rate = getattr(rule, "learning_rate", 0.0)
         if name == "average" and (before is None) != (self.average is None):

@@ -25,6 +25,7 @@ from ranvier.training.divergence import DivergenceError, SafePoint
 from ranvier.training.examples import is_mapped
 from ranvier.training.history import History
 from ranvier.training.trainer import Trainer
+from ranvier.training.turns import Turns
 
 Callback: TypeAlias = Callable[[Any], object]
 #: From a plain `y` to a trainer's targets; or to None, if `y` needs a closer look.
@@ -52,7 +53,7 @@ class BaseMLP(Trainable, ABC):
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("A validation set needs both X_val and y_val.")
         is_fresh = not (self.warm_start and hasattr(self, "coefs_"))
-        with self._attempt(is_fresh):
+        with self._turn(), self._attempt(is_fresh):
             examples, held = self._read(X, y, sample_weight, is_fresh), None
             self._learn_targets(examples.y, is_fresh)
             examples = self._encode(examples, examples)
@@ -87,7 +88,7 @@ class BaseMLP(Trainable, ABC):
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         is_fresh = not hasattr(self, "coefs_")
-        with self._attempt(is_fresh, is_partial=True):
+        with self._turn(), self._attempt(is_fresh, is_partial=True):
             if self.early_stopping:
                 raise ValueError("partial_fit does not support early_stopping=True")
             examples = self._read(X, y, sample_weight, is_fresh)
@@ -129,6 +130,14 @@ class BaseMLP(Trainable, ABC):
         return None
 
     # The steps of a fit
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Wait for other threads that train this estimator, since a call changes its trainer's counters."""
+        turns = Turns() if self._trainer is None else self._trainer.turns
+        with turns.lock:
+            turns.refuse_nesting()
+            yield
 
     @contextmanager
     def _attempt(self, is_fresh: bool, is_partial: bool = False) -> Iterator[None]:

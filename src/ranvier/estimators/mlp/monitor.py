@@ -10,6 +10,7 @@ from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp.validation import Examples
 from ranvier.formulas.losses import SquaredError
 from ranvier.training.lbfgs import LBFGS
+from ranvier.training.run import asks_to_stop
 from ranvier.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Monitor:
 
     def __call__(self, trainer: Trainer) -> bool:
         self.catch_up(trainer)
-        self.has_stopped |= any([callback(self._mlp) for callback in self._callbacks])  # noqa: C419 (call each)
+        self.has_stopped |= any([asks_to_stop(each(self._mlp)) for each in self._callbacks])  # noqa: C419
         return self.has_stopped
 
     def catch_up(self, trainer: Trainer) -> None:
