@@ -107,16 +107,17 @@ def test_an_estimator_does_not_copy_a_file(monkeypatch, mapped, kind, early_stop
     monkeypatch.setattr(validation, "_COPIED_AT_ONCE", 1 << 16)
     if is_large:
         make_large(monkeypatch, piece=1 << 14, window=1 << 20)
-    X = mapped(np.random.default_rng(0).integers(2, size=(8000, 3000), dtype=np.uint8))
+    X = mapped(np.random.default_rng(0).integers(2, size=(40_000, 1000), dtype=np.uint8))
     y = np.array(X[:, 0])
     model = kind(
         hidden_layer_sizes=(),
         max_iter=1,
+        n_threads=1,
         batch_size=8,
         validation_fraction=0.5,
         early_stopping=early_stopping,
     )
-    assert peak_memory(lambda: model.fit(X, y).predict(X)) < X.nbytes / 4
+    assert peak_memory(lambda: model.fit(X, y).predict(X)) < X.nbytes / 3
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

@@ -63,9 +63,7 @@ class BaseMLP(Trainable, ABC):
             trainer = self._start(random, examples.dtype if is_fresh else None)
             if self.early_stopping and held is None and self.solver != "lbfgs":
                 on_disk = self._is_stochastic and is_mapped(examples.X)
-                examples, held = split(
-                    examples, self.validation_fraction, self._strata(examples), random, on_disk
-                )
+                examples, held = split(examples, self.validation_fraction, self._strata, random, on_disk)
             callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
             monitor = self._train(trainer, examples, random, self.max_iter, held, callbacks)
         if monitor.best is not None:

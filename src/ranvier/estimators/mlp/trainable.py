@@ -118,12 +118,10 @@ def _rewind(trainer: Trainer) -> None:
 def row_order(examples: Examples, shuffles: bool, random: np.random.RandomState) -> Order | None:
     """As in scikit-learn, each epoch's order is a shuffle of the one before; but a large file is read in pieces."""
     X, chosen = examples.X, examples.chosen
-    if is_mapped(X) and is_large(X):
-        if shuffles:
-            return WindowShuffle(X, int(random.randint(2**31)), chosen)
-        chosen = None if chosen is None else np.sort(chosen)
     if not shuffles:
         return None if chosen is None else lambda epoch: chosen
+    if is_mapped(X) and is_large(X):
+        return WindowShuffle(X, int(random.randint(2**31)), chosen)
     order = np.arange(examples.rows) if chosen is None else chosen.copy()
 
     def shuffle(epoch: int) -> Array:

@@ -1,13 +1,15 @@
 """The rows that a fit trains on, and those that it is judged on."""
 
+from collections.abc import Callable
 from tempfile import TemporaryFile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.model_selection import train_test_split
 from sklearn.utils import _safe_indexing
 
 from ranvier.engine.buffers import Array
+from ranvier.training.windows import is_large
 
 #: Bytes that are copied from one file to another at a time.
 _COPIED_AT_ONCE = 1 << 24
@@ -39,22 +41,24 @@ class Examples(NamedTuple):
         return Examples(*parts)
 
 
+#: From examples to the classes that a split keeps in proportion, if any.
+Strata: TypeAlias = Callable[[Examples], Array | None]
+
+
 def split(
-    examples: Examples, fraction: float, strata: Array | None, random: np.random.RandomState, on_disk: bool
+    examples: Examples, fraction: float, strata: Strata, random: np.random.RandomState, on_disk: bool
 ) -> tuple[Examples, Examples]:
-    """The training and validation rows that scikit-learn would choose with this generator.
+    """The training and the validation rows.
 
     With `on_disk`, the training rows stay where they are, and the others are copied to a temporary file.
     """
-    try:
-        kept, held = train_test_split(
-            np.arange(examples.rows), test_size=fraction, stratify=strata, random_state=random
-        )
-    except ValueError as error:
-        raise ValueError(
-            f"{error}\nEarly stopping cannot hold out a share of {fraction} of {examples.rows} rows. "
-            "Change validation_fraction, pass X_val and y_val, or set early_stopping=False."
-        ) from None
+    if on_disk and is_large(examples.X):  # scikit-learn's way takes many times the memory
+        is_held = np.zeros(examples.rows, bool)
+        is_held[: int(fraction * examples.rows)] = True
+        random.shuffle(is_held)
+        kept, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    else:
+        kept, held = _split_as_scikit_learn(examples.rows, fraction, strata(examples), random)
     if len(held) < 2:
         raise ValueError(
             "The validation set is too small. Increase 'validation_fraction' or the size of your dataset. "
@@ -65,6 +69,21 @@ def split(
     held.sort()
     held_examples = examples._replace(X=None).take(held)._replace(X=_copy_to_file(examples.X, held))
     return examples._replace(chosen=kept), held_examples
+
+
+def _split_as_scikit_learn(
+    rows: int, fraction: float, strata: Array | None, random: np.random.RandomState
+) -> tuple[Array, Array]:
+    try:
+        kept, held = train_test_split(
+            np.arange(rows), test_size=fraction, stratify=strata, random_state=random
+        )
+    except ValueError as error:
+        raise ValueError(
+            f"{error}\nEarly stopping cannot hold out a share of {fraction} of {rows} rows. "
+            "Change validation_fraction, pass X_val and y_val, or set early_stopping=False."
+        ) from None
+    return kept, held
 
 
 def _copy_to_file(X: Array, rows: Array) -> Array:
