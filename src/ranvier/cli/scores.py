@@ -1,6 +1,7 @@
 """Predictions beside the truth, and the scores that follow from them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -141,6 +142,7 @@ def score_rows(scores: Scores, baseline: Scores) -> list[tuple[str, str, str, st
     rows = []
     for name, value in scores.items():
         better = "lower" if name in LOWER_IS_BETTER else "higher"
+        figure = partial(_figure, any_scale=name in ("rmse", "mae"))
         if isinstance(value, dict):
             rows += [
                 (f"{TITLES[name]}: {key}", figure(value[key]), figure(baseline[name][key]), better)
@@ -151,13 +153,14 @@ def score_rows(scores: Scores, baseline: Scores) -> list[tuple[str, str, str, st
     return rows
 
 
-def figure(value: float | None) -> str:
-    """A number to about four digits."""
+def _figure(value: float | None, any_scale: bool) -> str:
+    """A number to about four digits. Only a score in the target's units is of interest when it is tiny."""
     if value is None:
         return "n/a"
     if 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 10 else f"{value:#.4g}"
+    tiny = any_scale and 0 < abs(value) < 0.1
+    return f"{value:z.4f}" if abs(value) < 10 and not tiny else f"{value:#.4g}"
 
 
 def _plain(value: Any) -> float | None:
