@@ -127,9 +127,7 @@ class Network:
 
     def activations(self, X: Any, layer: int = -2, *, n_threads: int | None = None) -> Array:
         """The outputs of one layer; by default, of the last hidden one."""
-        if not -len(self.layers) <= layer < len(self.layers):
-            raise ValueError(f"There is no layer {layer}: the network has {len(self.layers)}.")
-        request = Request((Want("outputs", layer % len(self.layers) + 1),))
+        request = Request((Want("outputs", self._position(layer) + 1),))
         return self.sweeper.run(request, Data(as_inputs(X, self.blueprint)), n_threads)[0]
 
     def jacobian(self, X: Any, *, n_threads: int | None = None) -> Array:
@@ -154,11 +152,10 @@ class Network:
         outputs = self.sweeper.run(self._prediction, Data(inputs), n_threads)[0]
         jacobian = np.empty((*outputs.shape, self.n_inputs), self.dtype)
         rows = max(1, _JACOBIAN_CHUNK // jacobian[0].size)
+        X = X.reshape(-1, self.n_inputs).tocsr() if isinstance(inputs, Sparse) else inputs
         for first in range(0, len(outputs), rows):
             part = (
-                X.tocsr()[first : first + rows].toarray()
-                if isinstance(inputs, Sparse)
-                else inputs[first : first + rows]
+                X[first : first + rows].toarray() if isinstance(inputs, Sparse) else X[first : first + rows]
             )
             (slopes,) = self.sweeper.run(
                 request._replace(wants=request.wants[1:]), self._once_per_output(part), n_threads
@@ -188,7 +185,7 @@ class Network:
     def freeze(self, *layers: int, frozen: bool = True) -> None:
         """Keep training from changing the layers with these numbers; or let it again, with `frozen=False`."""
         changed = list(self.layers)
-        for index in layers:
+        for index in map(self._position, layers):
             changed[index] = changed[index].with_frozen(frozen)
         self._adopt(Blueprint(self.n_inputs, changed, self.dtype))
 
@@ -243,6 +240,13 @@ class Network:
             f"{type(layer).__name__}({layer.units}, {layer.activation!r})" for layer in self.layers
         )
         return f"Network({self.n_inputs}, [{layers}], dtype={self.dtype.name!r})"
+
+    def _position(self, layer: int) -> int:
+        if not (isinstance(layer, int | np.integer) and -len(self.layers) <= layer < len(self.layers)):
+            raise ValueError(
+                f"There is no layer {layer!r}: the network has {len(self.layers)}, numbered from 0."
+            )
+        return int(layer) % len(self.layers)
 
     def _adopt(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint

@@ -42,3 +42,8 @@ def test_classify_refuses_nan_inputs_and_stays_in_range_when_outputs_overflow():
     assert net.classify([1e30, 1e30])[0] in range(3)
     with pytest.raises(ValueError, match="X contains NaN"):
         net.classify(np.array([1, np.nan]))
+
+
+def test_a_sparse_vector_is_one_row_of_a_jacobian():
+    net, row = rv.Network(3, [rv.Dense(2, "tanh")], dtype="float64"), np.array([0, 1.0, 2.0])
+    np.testing.assert_allclose(net.jacobian(scipy.sparse.coo_array(row)), net.jacobian(row))

@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.datasets import load_digits
 
 import ranvier as rv
@@ -220,6 +221,8 @@ def test_weights_that_overflow_in_the_very_last_update_are_noticed():
         ({}, {"patience": 3}, "needs validation"),
         ({}, {"validation": (X[:, 1:], Y)}, "validation X must have shape"),
         ({}, {"epochs": 1.5}, "epochs"),
+        ({}, {"Y": sparse.csr_array(Y)}, "Y cannot be sparse"),
+        ({"loss": lambda output, target: (output > 0.5) != target}, {}, "zero everywhere"),
     ],
 )
 def test_a_mistake_is_named_before_training_starts(settings, arguments, message):
@@ -227,3 +230,25 @@ def test_a_mistake_is_named_before_training_starts(settings, arguments, message)
     with pytest.raises(ValueError, match=message):
         rv.Trainer(net, **settings).fit(**{"X": X, "Y": Y} | arguments)
     np.testing.assert_array_equal(net.flat_parameters(), small_network().flat_parameters())
+
+
+@pytest.mark.parametrize("scale", [1e-50, 1e-39, 1e37])
+def test_only_the_ratios_of_sample_weights_matter(scale):
+    plain, scaled = (
+        rv.Trainer(small_network(dtype="float32"), seed=0).fit(
+            X, Y, 3, sample_weight=weights, validation=(X, Y, weights), time_limit=math.inf
+        )
+        for weights in (abs(X[:, 0]), abs(X[:, 0]) * scale)
+    )
+    assert scaled.loss + scaled.validation_loss == pytest.approx(plain.loss + plain.validation_loss, 1e-5)
+
+
+def test_a_loss_that_is_not_finite_from_the_start_points_to_the_activations():
+    with pytest.raises(rv.DivergenceError, match="activations are defined"):
+        rv.Trainer(small_network(hidden="log")).fit(X, Y, 1)
+
+
+@pytest.mark.parametrize("layer", [2, -3, [0], 0.0])
+def test_a_layer_that_is_not_there_cannot_be_frozen(layer):
+    with pytest.raises(ValueError, match="There is no layer"):
+        small_network().freeze(layer)

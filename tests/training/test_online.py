@@ -101,3 +101,9 @@ def test_no_result_shares_a_buffer():
     net.predict(X[1]), net.jacobian(X[1]), net.predict(-X)
     for result, expected in zip(results, copies, strict=True):
         np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("gradient", [Y[:1], Y[:2] * np.nan])
+def test_backward_names_its_own_argument_in_a_refusal(gradient):
+    with pytest.raises(ValueError, match=r"^output_gradient"):
+        rv.Trainer(small_network()).backward(X[:2], gradient)

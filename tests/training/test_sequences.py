@@ -1,9 +1,11 @@
 """Calls that meet: from threads, from callbacks, and after a fit that left its best weights."""
 
 import contextlib
+import itertools
 import math
 import multiprocessing
 import pickle
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 
 import ranvier as rv
+from ranvier.training import run
 from tests.support import regression, small_network
 
 X, Y = regression(200)
@@ -179,3 +182,37 @@ def test_a_plateau_is_not_judged_against_another_loss():
     trainer.loss = "absolute_error"
     trainer.fit(X, Y, 2)
     assert trainer.learning_rate == 0.02
+
+
+def test_ctrl_c_at_any_line_of_an_epochs_entry_leaves_the_run_exact():
+    def train(trainer):
+        trainer.fit(X[:16], Y[:16], 3 - len(trainer.history), validation=(X, Y), patience=math.inf)
+        return trainer
+
+    def make():
+        return new_trainer(schedule=rv.schedules.Plateau(patience=1, min_delta=9))
+
+    def interrupt(frame, event, _):
+        nonlocal lines
+        if frame.f_code.co_filename != run.__file__:
+            return None
+        lines -= event == "line"
+        if lines < 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    unbroken, tracer = train(make()), sys.gettrace()
+    for start in itertools.count():
+        broken, lines = make(), start
+        sys.settrace(interrupt)
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                train(broken)
+        finally:
+            sys.settrace(tracer)
+        assert_same(train(broken), unbroken)
+        assert broken.history.learning_rate == unbroken.history.learning_rate
+        assert broken.best.stale == unbroken.best.stale
+        if lines >= 0:
+            break
+    assert start > 50

@@ -99,6 +99,8 @@ class Data:
 
 def as_numbers(values: object, name: str) -> Array:
     """An array of a type that native code converts from. It is copied only if it is not one already."""
+    if hasattr(values, "tocsr"):
+        raise ValueError(f"{name} cannot be sparse. Pass its .toarray().")
     if hasattr(values, "recordmask") and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values. Fill or drop them first.")
     try:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ranvier.formulas import ops
 from ranvier.formulas.activations import Activation, Exp, Sigmoid, Softmax
 from ranvier.formulas.arguments import check_number, look_up
+from ranvier.formulas.calculus import gradient
 from ranvier.formulas.expr import Expr, as_number, lift, variable
 from ranvier.formulas.graph import Graph, traced_once
 
@@ -138,6 +139,11 @@ class Custom(Loss):
 
     def formula(self, output: Expr, target: Expr) -> Expr:
         return self.traced.substitute(output=output, target=target)[0]
+
+    @property
+    def is_flat(self) -> bool:
+        output = variable("output")
+        return gradient(self.formula(output, variable("target")), output).is_constant(0)
 
 
 NAMED: dict[str, Loss] = {

@@ -12,6 +12,8 @@ from ranvier.engine.data import Data, Sparse
 if TYPE_CHECKING:
     from ranvier.training.trainer import Trainer
 
+#: The advice where the loss is not finite from the start, and the data is not large.
+UNDEFINED = "check that the activations are defined for these sums"
 #: Data beyond this size is named as a likely cause.
 _LARGE = 100
 #: Gradient steps reach weights of this many times the targets' size only by feeding on their own growth.

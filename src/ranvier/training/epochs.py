@@ -10,7 +10,14 @@ from numpy.typing import ArrayLike
 
 from ranvier.engine.data import Data
 from ranvier.engine.descent import Descent
-from ranvier.training.divergence import DivergenceError, SafePoint, data_advice, has_run_away, is_sound
+from ranvier.training.divergence import (
+    UNDEFINED,
+    DivergenceError,
+    SafePoint,
+    data_advice,
+    has_run_away,
+    is_sound,
+)
 from ranvier.training.examples import is_mapped, mean_weight
 from ranvier.training.run import Run
 from ranvier.training.windows import WindowShuffle, is_large
@@ -56,7 +63,7 @@ class _Epochs:
 
     def run_all(self, data: Data) -> None:
         run, trainer = self._run, self._trainer
-        storage = trainer.network.storage
+        storage, first_step = trainer.network.storage, trainer.steps
         try:
             while not run.is_over:
                 self._advance(run.horizon)
@@ -70,12 +77,13 @@ class _Epochs:
             raise
         finally:
             epoch = run.first_epoch + self._epoch.item() - self._first_epoch + self._descent.has_diverged
+            advice = UNDEFINED if trainer.steps == first_step else ""  # no update can be the cause
             has_failed = self._descent.has_diverged or has_run_away(storage, data)
             has_failed = has_failed or not is_sound(storage, trainer.state.arrays)
             if has_failed:
                 self._go_back()
         if has_failed:
-            raise DivergenceError(max(epoch, 1), trainer.learning_rate, data_advice(data))
+            raise DivergenceError(max(epoch, 1), trainer.learning_rate, data_advice(data) or advice)
 
     def _advance(self, epochs: int) -> None:
         epoch = self._epoch.item()

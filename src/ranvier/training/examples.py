@@ -16,15 +16,17 @@ def as_examples(
     Y: Any,
     sample_weight: Any = None,
     output_weight: Any = None,
+    *,
     prefix: str = "",
+    y_name: str = "Y",
 ) -> Data:
     """Check shapes and types. A vector of integers, one for each row, gives the class among several outputs."""
     inputs, outputs = as_inputs(X, blueprint, prefix + "X"), blueprint.widths[-1]
-    rows, targets = len(Data(inputs)), as_numbers(Y, prefix + "Y")
+    rows, targets = len(Data(inputs)), as_numbers(Y, prefix + y_name)
     has_labels = outputs > 1 and targets.ndim < 2 and targets.size == rows and targets.dtype.kind in "iub"
     if outputs > 1 and targets.shape == (rows,) and rows > 1 and not has_labels:
         raise ValueError(
-            f"{prefix}Y is a vector of {targets.dtype}, but the network has {outputs} outputs. "
+            f"{prefix}{y_name} is a vector of {targets.dtype}, but the network has {outputs} outputs. "
             f"Pass class numbers as integers, or targets of shape ({rows}, {outputs})."
         )
     if output_weight is not None:
@@ -33,7 +35,7 @@ def as_examples(
             output_weight = np.broadcast_to(output_weight, (rows, outputs))
     return Data(
         inputs,
-        as_rows(targets, prefix + "Y", rows, 1 if has_labels else outputs),
+        as_rows(targets, prefix + y_name, rows, 1 if has_labels else outputs),
         None if sample_weight is None else as_rows(sample_weight, prefix + "sample_weight", rows, 1),
         None if output_weight is None else as_rows(output_weight, "output_weight", rows, outputs),
         has_labels,
@@ -41,9 +43,14 @@ def as_examples(
 
 
 def check_values(
-    data: Data, blueprint: Blueprint, loss: Loss, prefix: str = "", n_threads: int | None = 1
+    data: Data,
+    blueprint: Blueprint,
+    loss: Loss,
+    prefix: str = "",
+    n_threads: int | None = 1,
+    y_name: str = "Y",
 ) -> None:
-    names = {"inputs": "X", "targets": "Y", "weights": "sample_weight", "output_weights": "output_weight"}
+    names = {"inputs": "X", "targets": y_name, "weights": "sample_weight", "output_weights": "output_weight"}
     for part, matrix in data.matrices.items():
         scan(matrix, prefix + names[part], blueprint.dtype, n_threads)
         if part.endswith("weights") and matrix.min() < 0:

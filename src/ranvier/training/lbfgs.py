@@ -9,7 +9,7 @@ import numpy as np
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
 from ranvier.formulas.arguments import check_count, check_number
-from ranvier.training.divergence import data_advice, is_sound
+from ranvier.training.divergence import UNDEFINED, data_advice, is_sound
 from ranvier.training.objective import Objective, Solver
 from ranvier.training.run import Run
 
@@ -90,7 +90,7 @@ class _Search:
             self._last = loss, penalty, gradient
             return loss + penalty, gradient
         if self._last is None:
-            advice = data_advice(self._data) or "check that the activations are defined for these sums"
+            advice = data_advice(self._data) or UNDEFINED
             raise ValueError(f"L-BFGS cannot start, as the loss or its gradient is not finite: {advice}.")
         # SciPy cannot step back from infinity. A higher loss on a rising slope makes it try a shorter step.
         loss, penalty, gradient = self._last

@@ -14,7 +14,7 @@ from ranvier.formulas.arguments import check_count, check_number
 from ranvier.formulas.layers import Lookup
 from ranvier.formulas.losses import SquaredError
 from ranvier.formulas.schedules import Constant
-from ranvier.training.divergence import data_advice
+from ranvier.training.divergence import UNDEFINED, data_advice
 from ranvier.training.objective import Solver
 from ranvier.training.run import Run
 
@@ -90,7 +90,7 @@ class LevenbergMarquardt(Solver):
                 point = problem.read()
                 loss, gradient = problem.loss_and_pullback(point)
                 if not math.isfinite(loss + gradient @ gradient):
-                    advice = data_advice(data) or "check that the activations are defined for these sums"
+                    advice = data_advice(data) or UNDEFINED
                     raise ValueError(
                         f"The loss or its gradient is not finite, so there is no step to take: {advice}."
                     )

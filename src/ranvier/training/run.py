@@ -112,15 +112,26 @@ class Run:
         trainer, (losses, penalties) = self.trainer, epochs.T.tolist()
         history = trainer.history
         score = math.nan if self.validator is None else float(self.validator(trainer.model))
-        history.truncate(len(history))  # an interrupt may have come between the next lines
-        history.penalty += penalties
-        history.validation_loss += [score] * len(losses)
-        history.learning_rate += [trainer.learning_rate] * len(losses)
-        history.loss += losses
-        if self.patience is not None:
-            self._keep_best(score, self.patience)
-        watched = losses[-1] if self.validator is None else score
-        trainer.learning_rate *= trainer.schedule.after_epoch(watched, trainer.schedule_memory)
+        first, rate, memory = len(history), trainer.learning_rate, dict(trainer.schedule_memory)
+        factor = trainer.schedule.after_epoch(losses[-1] if self.validator is None else score, memory)
+        best, is_spent = self._next_best(score, first + len(losses) - 1)
+
+        def enter() -> None:
+            history.penalty[first:] = penalties
+            history.validation_loss[first:] = [score] * len(losses)
+            history.learning_rate[first:] = [rate] * len(losses)
+            history.loss[first:] = losses
+            trainer.learning_rate, trainer.schedule_memory, trainer.best = rate * factor, memory, best
+            if best is not None and best.epoch >= first:
+                best.network.storage[...] = trainer.model.storage
+
+        try:
+            enter()
+        except KeyboardInterrupt:  # half an entry would change all that follows
+            enter()
+            raise
+        if is_spent:
+            self.stop("patience")
         if losses[-1] <= self.target_loss:
             self.stop("target_loss")
 
@@ -132,16 +143,17 @@ class Run:
     def _present_setup(self) -> object:
         return self.trainer.revision, self.trainer.network.blueprint
 
-    def _keep_best(self, score: float, patience: float) -> None:
-        trainer, best = self.trainer, self.trainer.best
-        epoch = len(trainer.history) - 1
+    def _next_best(self, score: float, epoch: int) -> tuple[Best | None, bool]:
+        """What stands after this score, but for the weights; and whether patience has run out."""
+        best = self.trainer.best
+        if self.patience is None:
+            return None, False
         if best is None:
-            trainer.best = Best(trainer.model.copy(), epoch, score)
-            return
-        best.stale = 0 if score < best.loss - self.min_delta else best.stale + 1
-        if score < best.loss or math.isnan(best.loss):
-            best.network.storage[...] = trainer.model.storage
-            best.epoch, best.loss = epoch, score
-        if best.stale >= patience:
-            best.stale = 0  # a further call is patient again
-            self.stop("patience")
+            return Best(self.trainer.model.copy(), epoch, score), False
+        stale = 0 if score < best.loss - self.min_delta else best.stale + 1
+        is_spent = stale >= self.patience
+        if not (score < best.loss or math.isnan(best.loss)):
+            epoch, score = best.epoch, best.loss
+        return Best(
+            best.network, epoch, score, 0 if is_spent else stale
+        ), is_spent  # a further call is patient again

@@ -139,6 +139,11 @@ class Settings(ABC):
             if not isinstance(self.loss, losses.SquaredError):
                 raise ValueError(f'The perceptron rule needs loss="squared_error", not {self.loss!r}.')
             return
+        if isinstance(self.loss, losses.Custom) and self.loss.is_flat:
+            raise ValueError(
+                f"The derivative of the loss {self.loss!r} by the output is zero everywhere, so nothing can be "
+                "learned from it. Train on a smooth loss, and watch this one through validation=."
+            )
         for index, layer in enumerate(layers[first:], first):
             if layer.activation.is_flat:
                 raise ValueError(

@@ -27,9 +27,9 @@ class Stepper:
     The engine tests the values as it goes, so only a step that fails is looked at from Python.
     """
 
-    def __init__(self, trainer: "Trainer", loss: Loss) -> None:
+    def __init__(self, trainer: "Trainer", loss: Loss, y_name: str = "Y") -> None:
         self._trainer, self._network, self._loss = trainer, trainer.network, loss
-        self._turns = trainer.turns
+        self._turns, self._y_name = trainer.turns, y_name
         self._layout: object = None
 
     @property
@@ -60,7 +60,11 @@ class Stepper:
         self._turns.refuse_nesting()
         blueprint, self._layout = self._network.blueprint, None
         is_query = isinstance(self._loss, RankingLoss)
-        data = as_one_query(blueprint, self._loss, *given) if is_query else as_examples(blueprint, *given)
+        data = (
+            as_one_query(blueprint, self._loss, *given)
+            if is_query
+            else as_examples(blueprint, *given, y_name=self._y_name)
+        )
         is_small = not is_query and training_cost(blueprint, data, len(data)) <= _SMALL_STEP
         places = [place for place, part in enumerate(given) if part is not None]
         is_read_in_place = is_small and all(
@@ -94,7 +98,7 @@ class Stepper:
         descent.restart_epoch()
         if progress is not None:
             descent.progress[...] = progress
-        check_values(data, self._network.blueprint, self._loss)
+        check_values(data, self._network.blueprint, self._loss, y_name=self._y_name)
         raise DivergenceError(None, self._trainer.learning_rate, data_advice(data))
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from time import perf_counter
 from typing import Any
 
@@ -36,6 +36,8 @@ from ranvier.training.validation import as_validator, mean_loss
 # The gradient of this "loss" by the output is the target itself.
 _GIVEN_GRADIENT = losses.get(lambda output, target: output * target)
 _KEPT_PROGRAMS = 8
+#: Sample weights this far from 1, such as likelihoods, are scaled before float32 can overflow or flush them.
+_FAR = 1e9
 
 
 class Trainer(Settings):
@@ -167,7 +169,7 @@ class Trainer(Settings):
                 check_number("min_delta", min_delta, at_least=0),
                 -math.inf if target_loss is None else check_number("target_loss", target_loss),
                 math.inf
-                if time_limit is None
+                if time_limit is None or time_limit == math.inf
                 else start + check_number("time_limit", time_limit, at_least=0),
                 callbacks,
             )
@@ -198,7 +200,9 @@ class Trainer(Settings):
 
     def backward(self, X: Any, output_gradient: Any) -> None:
         """Make one update from your own ∂loss/∂output for each row. The rows are averaged, as in `step`."""
-        stepper = self._steppers.get(True) or self._steppers.setdefault(True, Stepper(self, _GIVEN_GRADIENT))
+        stepper = self._steppers.get(True) or self._steppers.setdefault(
+            True, Stepper(self, _GIVEN_GRADIENT, "output_gradient")
+        )
         gradient = np.asarray(output_gradient)
         stepper.step(
             X, gradient.astype(float) if gradient.dtype.kind in "iub" else gradient
@@ -220,7 +224,9 @@ class Trainer(Settings):
         else:
             data = as_examples(self.network.blueprint, X, Y, sample_weight, prefix=prefix)
             check_values(data, self.network.blueprint, self.loss, prefix, self.n_threads)
-        mean_weight(data, prefix)
+        mean = mean_weight(data, prefix)
+        if data.weights is not None and not (self.weigh_batches or 1 / _FAR < mean < _FAR):
+            data = replace(data, weights=data.weights.astype(np.float64) / mean)
         return data
 
     def descent_for(self, data: Data, batch_size: int, guarded_loss: Loss | None = None) -> Descent:

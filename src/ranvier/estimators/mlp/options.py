@@ -73,7 +73,7 @@ class MLPOptions(Shape):
         "scoring": [StrOptions({"loss", *get_scorer_names()}), callable, None],
         "time_limit": [_POSITIVE, None],
         "precision": [StrOptions({"bfloat16"}), None],
-        "n_threads": [_COUNT, None],
+        "n_threads": [_COUNT, Options(Integral, {-1}), None],
         **{name: [_COUNT] for name in ("max_iter", "max_fun")},
         **{name: [_POSITIVE] for name in ("learning_rate_init", "epsilon")},
         **{name: [_NOT_NEGATIVE] for name in ("alpha", "power_t", "tol")},
