@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
+from numpy import ndarray
 
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
@@ -39,22 +39,26 @@ class Stepper:
         return penalty
 
     def step(self, X: Any, Y: Any, *weights: Any) -> float:
-        layout = type(X) is type(Y) is np.ndarray and (
+        layout = type(X) is type(Y) is ndarray and (
             self._network.blueprint, X.shape, X.dtype, Y.shape, Y.dtype, weights and [*map(_layout_of, weights)],
         )  # fmt: skip
-        with self._turns.lock:
+        lock = self._turns.lock
+        try:
+            lock.acquire()  # much quicker than `with`; inside the `try`, so that Ctrl-C cannot leave it held
             if layout != self._layout:
                 return self._step_afresh(layout, (X, Y, *weights))
             self._inputs[...] = X
             self._targets[...] = Y
-            for place, buffer in self._weights:
-                buffer[...] = weights[place]
+            if weights:
+                for place, buffer in self._weights:
+                    buffer[...] = weights[place]
             epoch = self._epoch[0]
-            self._descent.program.run()
+            self._run()
             if self._epoch[0] == epoch:
                 self._fail(self._descent, self._data)
-            loss: float = self._record[0]
-            return loss
+            return self._record[0]  # type: ignore[no-any-return]
+        finally:
+            lock.release()
 
     def _step_afresh(self, layout: object, given: tuple[Any, ...]) -> float:
         self._turns.refuse_nesting()
@@ -68,7 +72,7 @@ class Stepper:
         is_small = not is_query and training_cost(blueprint, data, len(data)) <= _SMALL_STEP
         places = [place for place, part in enumerate(given) if part is not None]
         is_read_in_place = is_small and all(
-            type(given[place]) is np.ndarray and given[place].dtype == matrix.dtype
+            type(given[place]) is ndarray and given[place].dtype == matrix.dtype
             for place, matrix in zip(places, data.matrices.values(), strict=True)
         )
         if is_read_in_place:
@@ -86,7 +90,7 @@ class Stepper:
         self._trainer.adopt_shown_weights()
         self._epoch, self._record = descent.progress["epoch"].data, descent.records[0].data
         if is_read_in_place:
-            self._descent, self._data = descent, data
+            self._descent, self._data, self._run = descent, data, descent.program.run
             self._layout = layout
         else:
             descent.release()
@@ -103,4 +107,4 @@ class Stepper:
 
 
 def _layout_of(weights: Any) -> object:
-    return (weights.shape, weights.dtype) if type(weights) is np.ndarray else type(weights)
+    return (weights.shape, weights.dtype) if type(weights) is ndarray else type(weights)
