@@ -181,4 +181,4 @@ class Sweeper:
 
 def grain_of(blueprint: Blueprint) -> int:
     """Rows to take through the layers together: enough to repay reading the weights, unless a layer is vast."""
-    return max(4, min(192, (1 << 22) // max(blueprint.widths[1:]) & -4))
+    return max(4, min(192, (1 << 22) // max(blueprint.widths) & -4))
