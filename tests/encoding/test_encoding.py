@@ -191,3 +191,16 @@ def test_columns_can_be_declared_categorical_by_name_or_position():
     X = {"zip": ["75001", "10115"] * 2, "shop": [1, 2] * 2, "size": [1, 2] * 2}
     columns = fit_encoding(X, Resolution(), categorical=["zip", 1]).columns
     assert [column.kind for column in columns] == ["category", "category", "number"]
+
+
+@pytest.mark.parametrize("build", [dict, pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_long_column_of_text_keeps_its_order(build):
+    codes = np.random.default_rng(0).integers(3, size=70_000)
+    X = build({"c": np.array(["a", "b", "c"])[codes].tolist()})
+    assert_array_equal(fit(X).transform(X)[:, 0], codes)
+
+
+def test_bins_can_stand_in_for_the_scaled_value():
+    encoding = fit({"many": np.arange(ROWS), "two": np.arange(ROWS) % 2}, scale_binned=False)
+    assert [column.reason for column in encoding.columns] == ["binned", "scaled"]
+    assert len(encoding.inputs) == 2

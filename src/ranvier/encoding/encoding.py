@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from scipy import sparse
 from ranvier.encoding.cells import Column, read_floats, read_texts
 from ranvier.encoding.inputs import Binned, Coded, Input, Missing, Scaled, soften
 from ranvier.encoding.table import Floats, Table
+
+#: Keeps the steps' temporary arrays small.
+_ROWS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,9 @@ class Encoding:
         matrix = np.empty((len(table), len(inputs)), dtype=np.float32)
         for column, places in self.inputs_of.items():
             values = self._read(table, sources[column], column)
-            for place in places:
-                matrix[:, place] = inputs[place](values)
+            for first, place in product(range(0, len(table), _ROWS_AT_ONCE), places):
+                rows = slice(first, first + _ROWS_AT_ONCE)
+                matrix[rows, place] = inputs[place](values[rows])
         return sparse.csr_array(matrix) if self.sparse else matrix
 
     def _match(self, table: Table, owner: str) -> dict[int, int]:

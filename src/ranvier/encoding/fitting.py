@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,13 @@ class Resolution:
     """How finely columns are encoded.
 
     A numeric column gets at most `bins` bins, and fewer if all together would exceed `total_bins`.
+    Without `scale_binned` the bins stand in for its scaled value, which halves the size of the inputs.
     Of a categorical column, the `levels` commonest values with at least `level_rows` rows are kept.
     """
 
     bins: int = 64
     total_bins: int = 600
+    scale_binned: bool = True
     levels: int = 1000
     level_rows: int = 2
 
@@ -53,14 +55,14 @@ def fit_encoding(X: Any, resolution: Resolution, categorical: Iterable[str | int
         return _fit_sparse(table)
     kinds: list[Kind] = ["category" if i in forced else infer_kind(table, i) for i in range(len(table.names))]
     share = resolution.total_bins // max(1, len(kinds) - kinds.count("category"))
-    bins = min(resolution.bins, share) if share >= _FEWEST_BINS else 0
+    resolution = replace(resolution, bins=min(resolution.bins, share) if share >= _FEWEST_BINS else 0)
     columns: list[Column] = []
     steps: list[Input] = []
     for index, kind in enumerate(kinds):
         column, inputs = (
             _fit_category(table, index, resolution)
             if kind == "category"
-            else _fit_number(table, index, kind, bins)
+            else _fit_number(table, index, kind, resolution)
         )
         columns.append(column)
         steps += inputs
@@ -99,7 +101,7 @@ def _fit_category(table: Table, index: int, resolution: Resolution) -> tuple[Col
     return Column(name, "category", reason, levels), [Coded(index, len(levels))]
 
 
-def _fit_number(table: Table, index: int, kind: Kind, bins: int) -> tuple[Column, list[Input]]:
+def _fit_number(table: Table, index: int, kind: Kind, resolution: Resolution) -> tuple[Column, list[Input]]:
     name = table.names[index]
     values = read_floats(table, index, kind)
     missing = int(np.isnan(values).sum())
@@ -108,12 +110,12 @@ def _fit_number(table: Table, index: int, kind: Kind, bins: int) -> tuple[Column
         return _ignored(name, "every row is empty" if missing == len(values) else "no value is finite")
     if kind == "number" and _is_identifier(name, values):
         return _ignored(name, "a different whole number in every row, under an identifier's name")
-    steps = _fit_scale(index, known, bins)
-    notes = ["scaled and binned" if len(steps) > 1 else "scaled"] if steps else ["one value"]
+    steps = _fit_scale(index, known, resolution)
+    notes = [" and ".join(type(step).__name__.lower() for step in steps) or "one value"]
     for cycle in CYCLES if kind == "date" and steps else ():
         # A cycle that the data goes through less than once adds nothing to the date itself.
         if np.ptp(known) > cycle.unit * cycle.period and (
-            more := _fit_scale(index, cycle(known), bins, cycle)
+            more := _fit_scale(index, cycle(known), resolution, cycle)
         ):
             steps += more
             notes.append(f"with {cycle.name}")
@@ -133,7 +135,7 @@ def _is_identifier(name: str, values: Floats) -> bool:
     )
 
 
-def _fit_scale(index: int, values: Floats, bins: int, cycle: Cycle | None = None) -> list[Input]:
+def _fit_scale(index: int, values: Floats, resolution: Resolution, cycle: Cycle | None = None) -> list[Input]:
     low, high = float(values.min()), float(values.max())
     if low == high:
         return []
@@ -143,15 +145,21 @@ def _fit_scale(index: int, values: Floats, bins: int, cycle: Cycle | None = None
     first, centre, third = (float(values[round(q * (len(values) - 1))]) for q in (0.25, 0.5, 0.75))
     # Halving first keeps the widest ranges finite.
     scale = min(third - first, np.finfo(float).max) or high / 2 - low / 2 or high - low
-    steps: list[Input] = [Scaled(index, centre, float(scale), cycle)]
-    edges, counts = np.unique(values, return_counts=True)
-    if bins and len(edges) > 2:
-        if len(edges) > bins + 1:
-            # A very common value, such as zero, must not use up the bins of the others.
-            ranks = np.cumsum(np.minimum(counts, -(-len(values) // bins)))
-            edges = np.unique(edges[np.searchsorted(ranks, np.linspace(0, ranks[-1], bins + 1))])
-        steps.append(Binned(index, tuple(edges.tolist()), centre, cycle))
-    return steps
+    scaled = Scaled(index, centre, float(scale), cycle)
+    if not resolution.bins or len(edges := _edges(values, resolution.bins)) < 3:
+        return [scaled]
+    binned = Binned(index, tuple(edges.tolist()), centre, cycle)
+    return [scaled, binned] if resolution.scale_binned else [binned]
+
+
+def _edges(values: Floats, bins: int) -> Floats:
+    """Edges among the values, with about as many rows between each two."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= bins + 1:
+        return distinct
+    # A very common value, such as zero, must not use up the bins of the others.
+    ranks = np.cumsum(np.minimum(counts, -(-len(values) // bins)))
+    return np.unique(distinct[np.searchsorted(ranks, np.linspace(0, ranks[-1], bins + 1))])
 
 
 def _fit_sparse(table: Table) -> Encoding:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import count
 from typing import Any, Literal
 
 import narwhals as nw
@@ -15,6 +17,9 @@ from scipy import sparse
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
 Storage = Literal["number", "date", "category", "object"]
+
+#: Python objects take far more room than the cells that they come from.
+_CELLS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -102,19 +107,22 @@ class Table:
 
     def distinct(self, index: int) -> tuple[list[Any], Rows]:
         """A column's distinct cells as Python objects, and each row's place among them."""
-        column = self._column(index)
-        if isinstance(column, nw.Series):
-            cells = column.to_list()
-        else:
-            cells = list(column) if column.dtype.kind in "mM" else column.tolist()
-        try:
-            places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
-        except TypeError as error:
-            raise TypeError(
-                f"Column {self.names[index]!r} holds nested values ({error}). Every cell of the argument "
-                "must be a string, a number, a date or missing: drop the column or expand it."
-            ) from None
-        return list(places), np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+        column, places = self._column(index), np.empty(len(self), np.intp)
+        seen: defaultdict[Any, int] = defaultdict(count().__next__)
+        for first in range(0, len(self), _CELLS_AT_ONCE):
+            part = column[first : first + _CELLS_AT_ONCE] if len(self) > _CELLS_AT_ONCE else column
+            if isinstance(part, nw.Series):
+                cells = part.to_list()
+            else:
+                cells = list(part) if part.dtype.kind in "mM" else part.tolist()
+            try:
+                places[first : first + len(cells)] = np.fromiter(map(seen.__getitem__, cells), np.intp)
+            except TypeError as error:
+                raise TypeError(
+                    f"Column {self.names[index]!r} holds nested values ({error}). Every cell of the argument "
+                    "must be a string, a number, a date or missing: drop the column or expand it."
+                ) from None
+        return list(seen), places
 
     def _column(self, index: int) -> Any:
         if self.is_sparse:
@@ -129,8 +137,8 @@ class Table:
 
 
 @lru_cache(maxsize=4)
-def _numbered(count: int) -> tuple[str, ...]:
-    return tuple(f"x{index}" for index in range(count))
+def _numbered(columns: int) -> tuple[str, ...]:
+    return tuple(f"x{index}" for index in range(columns))
 
 
 def _array(values: Any) -> NDArray[Any]:

@@ -20,6 +20,8 @@ from ranvier.training.trainer import Trainer
 
 #: Bytes of earlier weights that a member keeps, from which the ensemble later picks.
 _KEPT_BYTES = 16 << 20
+#: With this many held-out rows a member can judge for itself, and keeps only its best weights.
+_SURE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ class Job:
         trainer = recipe.trainer(network, task.loss, batch, self.seed, self.n_threads)
         member = Member(fold, network, units / len(fold.train))
         held, score = self.inputs[fold.held], task.scorer(fold.held) if len(fold.held) else None
-        room = max(1, _KEPT_BYTES // network.storage.nbytes) if score else 1
+        room = max(1, _KEPT_BYTES // network.storage.nbytes) if 0 < len(fold.held) < _SURE_ROWS else 1
         allowed = watch.seconds_left
 
         def after_round(trainer: Trainer) -> bool:
@@ -154,7 +156,7 @@ class Job:
         return member
 
 
-def _shuffled_stream(units: Rows, length: int, random: np.random.Generator) -> Iterator[Rows]:
+def _shuffled_stream(units: Array, length: int, random: np.random.Generator) -> Iterator[Array]:
     """Pieces of one length, cut from one shuffled epoch after another."""
     pending = units[:0]
     while True:

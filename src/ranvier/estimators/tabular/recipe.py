@@ -61,6 +61,7 @@ class Recipe:
             )
         return replace(
             self,
+            resolution=replace(self.resolution, scale_binned=rows <= HUGE_ROWS),
             members=max(min(self.members, 2), round(self.members / size**0.25 / 2) * 2),
             epochs=max(2, self.epochs / size**0.4),
             batch_size=self.batch_size * min(4, 2 ** int(math.log(size, 4))),
@@ -115,6 +116,8 @@ class Recipe:
 
 
 LARGE_ROWS = 16_000
+#: Beyond this, the encoded table must be much smaller than the raw one.
+HUGE_ROWS = 500_000
 #: A row of a wide sparse matrix has far fewer entries than the matrix has columns.
 SPARSE_FAN_IN = 256
 

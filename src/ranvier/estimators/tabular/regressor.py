@@ -114,12 +114,12 @@ class _Quantities(Targets):
             tuple(v.tolist()) for v in (spread, mean, own.min(axis=0), own.max(axis=0))
         )
         self.head = Head(scale, shift, low=low, high=high)
-        standard = (self.values - mean) / np.where(spread > 0, spread, 1)
+        standard = ((self.values - mean) / np.where(spread > 0, spread, 1)).astype(np.float32)
         ranks = np.argsort(np.argsort(own[:, 0], kind="stable"))
         self.strata = ranks * min(_STRATA, max(1, len(own) // _STRATA)) // len(own)
         scorer = partial(_scorer, standard, self.weights)
         options = {"sample_weight": self.weights}
-        self.task = Task("squared_error", standard.astype(np.float32), np.zeros(len(mean)), scorer, options)
+        self.task = Task("squared_error", standard, np.zeros(len(mean)), scorer, options)
 
 
 def _root_mean_square(values: Floats, weights: Floats) -> Floats:
@@ -129,6 +129,6 @@ def _root_mean_square(values: Floats, weights: Floats) -> Floats:
     return result
 
 
-def _scorer(targets: Floats, weights: Floats, rows: Rows) -> Callable[[Array], float]:
-    targets, weights = targets[rows], weights[rows]
+def _scorer(targets: Array, weights: Floats, rows: Rows) -> Callable[[Array], float]:
+    targets, weights = targets[rows].astype(np.float64), weights[rows]
     return lambda outputs: float(np.average(np.square(outputs - targets).sum(axis=1), weights=weights) / 2)

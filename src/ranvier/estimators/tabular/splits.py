@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ranvier.encoding.table import Floats, Rows
 
@@ -14,7 +15,7 @@ LATEST_SHARE = 0.2
 class Fold(NamedTuple):
     """One member's data. A member with no `held` rows trains for as long as the others found best."""
 
-    train: Rows
+    train: NDArray[np.integer]
     held: Rows
 
 
@@ -43,7 +44,9 @@ def dealt_folds(
         fold_of[order] = np.arange(len(order)) % folds
         for fold in range(min(folds, members - len(result))):
             is_held = fold_of[groups] == fold
-            result.append(Fold(np.flatnonzero(~is_held), random.permutation(np.flatnonzero(is_held))))
+            # Each member has such a list of nearly all rows, so a narrow type saves much on a long table.
+            train = np.flatnonzero(~is_held).astype(np.int32 if len(groups) < 2**31 else np.intp)
+            result.append(Fold(train, random.permutation(np.flatnonzero(is_held))))
     return result
 
 

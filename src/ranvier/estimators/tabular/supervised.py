@@ -119,8 +119,10 @@ class SupervisedModel(TabularModel, ABC):
         weights = _read_weights(sample_weight, len(table), prefix)
         rows = np.flatnonzero(weights)
         values = self._read_y(_one_for_each_row(y, len(table), name), rows, name)
+        if len(rows) == len(table):
+            return Labelled(table, values, weights, rows)
         places = np.where(weights > 0, np.cumsum(weights > 0) - 1, -1)
-        return Labelled(table if len(rows) == len(table) else table.take(rows), values, weights[rows], places)
+        return Labelled(table.take(rows), values, weights[rows], places)
 
 
 def training_weights(data: Labelled, validation: Labelled | None) -> Floats:
@@ -142,7 +144,7 @@ def _one_for_each_row(values: Any, rows: int, name: str) -> NDArray[Any]:
 
 def _read_weights(sample_weight: Any, rows: int, prefix: str) -> Floats:
     if sample_weight is None:
-        return np.ones(rows)
+        return np.broadcast_to(1.0, rows)
     weights = _one_for_each_row(sample_weight, rows, f"{prefix}sample_weight").astype(np.float64)
     if weights.ndim > 1 or not np.all((weights >= 0) & np.isfinite(weights)):
         raise ValueError(f"{prefix}sample_weight must be one finite number, at least 0, for each row.")
