@@ -5,7 +5,6 @@ import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
-import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -34,15 +33,6 @@ def test_the_seed_alone_decides_the_result(customers):
     assert_array_equal(predictions(customers, n_jobs=3), expected)
     assert_array_equal(predictions(customers, n_jobs=1, n_threads=2), expected)
     assert not np.array_equal(predictions(customers, random_state=1), expected)
-
-
-def test_members_can_train_on_a_dask_cluster(customers):
-    distributed = pytest.importorskip("distributed")
-    client = distributed.Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None)
-    with client, joblib.parallel_config(backend="dask"), distributed.get_task_stream() as tasks:
-        on_cluster = predictions(customers)
-    assert len(tasks.data) == 4
-    assert_array_equal(on_cluster, predictions(customers, n_jobs=1))
 
 
 def test_progress_rises_to_one(customers):

@@ -45,7 +45,8 @@ def dealt_folds(
         for fold in range(min(folds, members - len(result))):
             is_held = fold_of[groups] == fold
             # Each member has such a list of nearly all rows, so a narrow type saves much on a long table.
-            train = np.flatnonzero(~is_held).astype(np.int32 if len(groups) < 2**31 else np.intp)
+            rows = np.flatnonzero(~is_held)
+            train = rows.astype(np.int32) if len(groups) < 2**31 else rows
             result.append(Fold(train, random.permutation(np.flatnonzero(is_held))))
     return result
 
