@@ -83,6 +83,7 @@ def test_a_callback_cannot_train_its_own_trainer(nested):
         lambda t: setattr(t, "optimizer", rv.SGD(0.1, 0.9)),
         lambda t: setattr(t, "optimizer", "lbfgs"),
         lambda t: t.network.freeze(0),
+        lambda t: t.network.biases[1].fill(3),
     ],
 )
 def test_what_a_callback_changes_counts_from_the_next_epoch(first, change):

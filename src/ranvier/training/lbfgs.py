@@ -103,6 +103,12 @@ class _Search:
         trainer.state.progress["step"] += 1
         trainer.model.storage[...] = trainer.network.storage
         self._run.record(np.array([self._last[:2]]))
+        reached = trainer.network.storage.copy()
         self._run.call_back()
+        if not np.array_equal(
+            reached, trainer.network.storage
+        ):  # SciPy must start again from a callback's edit
+            self.accepted = trainer.network.flat_parameters()
+            trainer.revision += 1
         if self._run.is_over:
             raise StopIteration

@@ -86,7 +86,7 @@ class Trainer(Settings):
         self.state = State(network.storage)
         self.history = History()
         self.turns = Turns()
-        #: How often a setting has been set.
+        #: Rises with each change that a running fit must start afresh for.
         self.revision = 0
         self.best: Best | None = None
         self.schedule_memory: dict[str, float] = {}

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -232,3 +233,21 @@ def test_small_calls_keep_nothing_but_the_loss_curve():
             mlp.loss_curve_.clear()
 
     assert peak_bytes(stream) < 20_000
+
+
+@pytest.mark.parametrize("rows", [1, 230])
+def test_threads_that_share_an_estimator_take_turns(rows):
+    X, y = (part[:rows] for part in problem("regression"))
+    shared, alone = (make("regression", n_threads=-1).partial_fit(X, y) for _ in range(2))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: shared.partial_fit(X, y), range(50)))
+    for _ in range(50):
+        alone.partial_fit(X, y)
+    assert_array_equal(flat(shared), flat(alone))
+
+
+def test_a_callback_cannot_train_the_estimator_and_stops_it_only_with_true():
+    X, y = problem("regression")
+    assert make("regression").fit(X, y, callbacks=lambda mlp: mlp.n_iter_).n_iter_ == 10
+    with pytest.raises(RuntimeError, match="middle of a fit"):
+        make("regression").fit(X, y, callbacks=lambda mlp: mlp.partial_fit(X, y))
