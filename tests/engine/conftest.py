@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from ranvier.engine import backend, buffers, descent, machine, pace, sweep
+from ranvier.engine import backend, blocks, buffers, machine, pace, sweep
 from ranvier.engine.native import compiler
 
 
@@ -26,7 +26,7 @@ def use_target(monkeypatch):
 def force_threads(monkeypatch):
     """Make `n_threads` an order, whatever the work's size, the measurements and the number of cores."""
     monkeypatch.setattr(machine, "cpu_allowance", lambda: 8)
-    monkeypatch.setattr(descent, "WORK_PER_THREAD", 1)
+    monkeypatch.setattr(blocks, "WORK_PER_THREAD", 1)
     monkeypatch.setattr(sweep, "WORK_PER_THREAD", 1)
     monkeypatch.setattr(pace, "_candidates", lambda most: [most])
 

@@ -9,7 +9,7 @@ from scipy.special import expit, log_softmax
 from sklearn.metrics import dcg_score
 
 import ranvier as rv
-from ranvier.engine import descent
+from ranvier.engine import blocks
 from ranvier.formulas.ranking import RankingLoss, other
 from ranvier.training.objective import Objective
 from ranvier.training.queries import Lists
@@ -51,7 +51,7 @@ def plain_loss(name, scores, labels):
 def small_blocks(monkeypatch):
     """Blocks of 8 rows, so that short queries take every path."""
     for name in ("_LARGEST_BLOCK", "_BLOCK", "_LARGEST_QUERY_BLOCK"):
-        monkeypatch.setattr(descent, name, 8)
+        monkeypatch.setattr(blocks, name, 8)
 
 
 @pytest.mark.parametrize("target", ["host", "wide", "reference"])
@@ -124,7 +124,7 @@ def test_where_blocks_are_cut_changes_nothing(name, target, use_target, monkeypa
         data, found = queries(sizes), []
         for block in (8, 512):
             for limit in ("_LARGEST_BLOCK", "_BLOCK", "_LARGEST_QUERY_BLOCK"):
-                monkeypatch.setattr(descent, limit, block)
+                monkeypatch.setattr(blocks, limit, block)
             trainer = rv.Trainer(scorer(dropout=0.3), name, seed=0)
             found.append(np.append(*loss_and_gradient(trainer, *data)))
         np.testing.assert_allclose(*found, atol=1e-11)

@@ -135,6 +135,7 @@ def test_a_formula_past_the_limit_is_refused():
         (lambda: rv.losses.Quantile(1.0), "below 1"),
         (lambda: rv.schedules.Cosine(10, warmup=10), "warmup"),
         (lambda: rv.Rule.of(lambda p: p.value, state=[0]), "must return 2"),
+        (lambda: rv.Rule.of(lambda p: ops.row_max(p.gradient)), "one weight at a time"),
     ],
 )
 def test_a_bad_argument_is_named(make, message):

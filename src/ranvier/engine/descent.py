@@ -2,95 +2,33 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from ranvier.engine import backend
+from ranvier.engine.blocks import Blocks, gradient_pieces, training_cost
 from ranvier.engine.blueprint import Blueprint
-from ranvier.engine.buffers import Array, cell, zeros
-from ranvier.engine.circuit import FEW_ROWS, Circuit
+from ranvier.engine.buffers import Array, cell
+from ranvier.engine.circuit import Circuit
 from ranvier.engine.data import Data, Form
 from ranvier.engine.feed import Feed, Limits
-from ranvier.engine.pace import WORK_PER_THREAD, Pace
-from ranvier.engine.program import JOB, PROGRESS, Loop, Pass, Phase, Slot, Stage, Whole, serial
+from ranvier.engine.method import Method, State
+from ranvier.engine.pace import Pace
+from ranvier.engine.per_step import once_per_step
+from ranvier.engine.program import JOB, Loop, Pass, Phase, Slot, Stage, Whole, serial
 from ranvier.engine.stages.apply import Apply, Noise
 from ranvier.engine.stages.randomness import Shuffle
 from ranvier.engine.stages.transfer import Total
 from ranvier.engine.sweep import grain_of
 from ranvier.engine.updates import Recipe, Updates
-from ranvier.formulas import ops
-from ranvier.formulas.expr import Operand, variable
-from ranvier.formulas.graph import Graph, Node
+from ranvier.formulas.graph import Graph
 
 #: From an epoch's number, and a first and a last place in it, to the rows that come between these.
 OrderPart: TypeAlias = Callable[[int, int, int], Array]
 
 #: The most epochs that one call can report on.
 MAX_EPOCHS = 1024
-#: A batch up to the first size is one block, and a larger one is cut into blocks of the second.
-_LARGEST_BLOCK, _BLOCK = 512, 256
-#: The rows of a block that make one share of a small network's gradient.
-_PIECE = 64
-#: Blocks grow up to this size to hold whole queries. A longer query goes forward twice.
-_LARGEST_QUERY_BLOCK = 2048
-
-
-class Method(NamedTuple):
-    """How to train, as plain data."""
-
-    #: As given by `Loss.of_sums` and `Optimizer.graph`; and the rate's factor, over `epoch` and `step`.
-    loss: Graph
-    rule: Graph
-    schedule: Graph = Graph.of(1)
-    l2: float = 0.0
-    clip_norm: float | None = None
-    #: The decay of an exponential average of the parameters.
-    average: float | None = None
-    #: Whether each batch is divided by its own weight, penalty included, as scikit-learn does.
-    weighs_batches: bool = False
-    seed: int = 0
-    #: Whether large products multiply in bfloat16.
-    packs: bool = False
-
-
-class State:
-    """All that training remembers besides the parameters."""
-
-    def __init__(self, parameters: Array, initial: tuple[float, ...] = ()) -> None:
-        self._parameters = parameters
-        self.progress = np.zeros(1, PROGRESS)
-        #: Where the method averages the parameters, the array that it does so in.
-        self.average: Array | None = None
-        self.start_rule(initial)
-
-    def start_rule(self, initial: tuple[float, ...]) -> None:
-        #: For each number that the rule keeps per parameter, an array laid out like the parameters.
-        self.slots = zeros((len(initial), len(self._parameters)), self._parameters.dtype)
-        for slot, value in zip(self.slots, initial, strict=True):
-            if value:
-                slot[...] = value
-        self.progress["step"] = 0
-
-    @property
-    def arrays(self) -> list[Array]:
-        return [*self.slots, *([] if self.average is None else [self.average])]
-
-
-class Blocks(NamedTuple):
-    """How batches of some size are run. It depends on that size alone, and so does the order of sums."""
-
-    size: int
-    #: Whether a batch may take several.
-    are_many: bool
-
-    @classmethod
-    def for_batch(cls, groups: int, longest_query: int = 0) -> "Blocks":
-        rows = groups * max(longest_query, 1)
-        if rows > _LARGEST_BLOCK:
-            return cls(max(_BLOCK, min(longest_query, _LARGEST_QUERY_BLOCK)), True)
-        return cls(1 if rows == 1 else FEW_ROWS if rows <= FEW_ROWS else 1 << (rows - 1).bit_length(), False)
 
 
 class Descent:
@@ -105,7 +43,10 @@ class Descent:
     ) -> None:  # fmt: skip
         if method.packs:
             backend.require_bfloat16(blueprint.dtype)
-        is_guarded, pieces = guard is not None, 0 if method.packs else _pieces(blueprint, form, blocks.size)
+        is_guarded, pieces = (
+            guard is not None,
+            0 if method.packs else gradient_pieces(blueprint, form, blocks.size),
+        )
         threads = min(threads, pieces or threads)
         self._blueprint, self._form, self._blocks, self._threads = blueprint, form, blocks, threads
         self._arrays, self.progress = [parameters, *state.arrays], state.progress
@@ -295,83 +236,10 @@ class Descent:
 
     def _bookkeeping(self, method: Method, is_weighted: bool) -> tuple[Graph, Stage]:
         """The rule without its parts that are the same for all parameters, and the stage that computes those."""
-        rule, names, graph = _once_per_step(method._replace(seed=0), is_weighted)
+        rule, names, graph = once_per_step(method._replace(seed=0), is_weighted)
         known = {name: self.progress[name] for name in ("step", "epoch", "rate", "loss")}
         known |= {name: self.job[name] for name in ("groups", "first_group", "batch_groups")}
         outputs = [
             known[name] if name in known else self._cells.setdefault(name, cell(0.0)) for name in names
         ]
         return rule, Apply(graph, known | self._cells, outputs)
-
-
-def training_cost(blueprint: Blueprint, data: Data, rows: int) -> float:
-    """About how many multiply-adds a step on `rows` rows takes."""
-    return 3 * rows * blueprint.cost(data.sparse_values) + 8 * blueprint.size
-
-
-def _pieces(blueprint: Blueprint, form: Form, rows: int) -> int:
-    """How many shares a block's gradient is made in, or 0 if the activations are the less to exchange."""
-    pieces = rows // _PIECE
-    is_plain = form.inputs is not None and not blueprint.layers[0].sizes
-    return (
-        pieces
-        if is_plain and pieces > 1 and pieces * blueprint.size <= 2 * rows * sum(blueprint.widths)
-        else 0
-    )
-
-
-def useful_threads(blueprint: Blueprint, data: Data, blocks: Blocks, n_threads: int | None) -> int:
-    return max(
-        1,
-        min(
-            backend.thread_limit(n_threads),
-            int(training_cost(blueprint, data, blocks.size) / WORK_PER_THREAD / 2),
-        ),
-    )
-
-
-@lru_cache(256)
-def _once_per_step(method: Method, is_weighted: bool) -> tuple[Graph, tuple[str, ...], Graph]:
-    """The rule, and the names and formulas of the numbers that are worked out once a step, in float64."""
-    step, groups = variable("step") + 1, variable("batch_groups")
-    weight = (
-        variable("batch_weight")
-        if method.weighs_batches and is_weighted
-        else groups * variable("mean_weight")
-    )
-    mean = ops.where(weight > 0, 1 / weight, 0)
-    l2 = method.l2 * (mean if method.weighs_batches else 1)
-    epoch = variable("epoch") + (variable("first_group") + groups * 0.5) / variable("groups")
-    values: dict[str, Operand] = {
-        "mean": mean,
-        "l2": l2,
-        "penalty_factor": 0.5 * l2 * groups,
-        "step_rate": variable("rate") * method.schedule.substitute(epoch=epoch, step=step)[0],
-        "loss": variable("loss") + variable("batch_loss") * mean * groups,
-        "batch_loss": 0,
-        "batch_weight": 0,
-    }
-    if method.average is not None:
-        values["share"] = (1 - method.average) / (1 - method.average**step)
-    rule, hoisted = _hoist(method.rule)
-    values |= {f"step{index}": value for index, value in enumerate(hoisted.substitute(step=step))}
-    return rule, tuple(values), Graph.of(*values.values(), slopes=False)
-
-
-def _hoist(rule: Graph) -> tuple[Graph, Graph]:
-    """Split off the largest parts of `rule` that depend on `step` alone. It reads them as `step0`, `step1`..."""
-    reads: list[frozenset[str]] = []
-    for node in rule.nodes:
-        own = {node.value} if node.op == "variable" else {node.op} if node.op in _PER_PARAMETER else set()
-        reads.append(frozenset(own).union(*(reads[arg] for arg in node.args)))
-    used = {
-        arg for node, names in zip(rule.nodes, reads, strict=True) if names != {"step"} for arg in node.args
-    }
-    parts = sorted(index for index in used | set(rule.results) if reads[index] == {"step"})
-    nodes = list(rule.nodes)
-    for number, index in enumerate(parts):
-        nodes[index] = Node("variable", value=f"step{number}")
-    return Graph.of(*rule._replace(nodes=tuple(nodes)).substitute()), rule._replace(results=tuple(parts))
-
-
-_PER_PARAMETER = ("per_unit", "row_sum", "row_max")

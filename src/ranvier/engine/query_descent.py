@@ -8,8 +8,9 @@ from ranvier.engine import backend
 from ranvier.engine.buffers import Array, cell, zeros
 from ranvier.engine.circuit import Circuit
 from ranvier.engine.data import Data, Form
-from ranvier.engine.descent import Descent, Method
+from ranvier.engine.descent import Descent
 from ranvier.engine.feed import Limits
+from ranvier.engine.method import Method
 from ranvier.engine.program import Pass, Phase, Slot, Whole, serial
 from ranvier.engine.stages.queries import Cut, QueryLoss
 from ranvier.engine.stages.transfer import Gather, Scatter, Total

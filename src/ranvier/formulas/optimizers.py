@@ -9,6 +9,7 @@ from ranvier.formulas import ops
 from ranvier.formulas.arguments import check_number
 from ranvier.formulas.expr import Expr, Operand, variable
 from ranvier.formulas.graph import Graph, traced_once
+from ranvier.formulas.numeric import REDUCTIONS
 
 #: The new weight, then each new value of its state.
 Updated: TypeAlias = Sequence[Operand]
@@ -177,4 +178,9 @@ def _trace(update: Callable[[Parameter], Updated | Expr], slots: int) -> Graph:
             f"An update rule with {slots} state values must return {1 + slots} expressions "
             f"(the new weight, then the new state), not {len(results)}."
         )
-    return Graph.of(*results, slopes=False)
+    graph = Graph.of(*results, slopes=False)
+    if any(node.op in ("per_unit", *REDUCTIONS) for node in graph.nodes):
+        raise ValueError(
+            "An update rule sees one weight at a time, so it cannot use row_sum, row_max or per_unit."
+        )
+    return graph

@@ -4,9 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
+from ranvier.engine.blocks import Blocks, useful_threads
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
-from ranvier.engine.descent import Blocks, Method, State, useful_threads
+from ranvier.engine.method import Method, State
 from ranvier.engine.query_descent import descent_type
 from ranvier.formulas.optimizers import Rule
 from ranvier.network import Network

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ranvier.engine import backend
-from ranvier.engine.descent import Method
+from ranvier.engine.method import Method
 from ranvier.formulas import classic_rules, losses, optimizers, schedules
 from ranvier.formulas.arguments import check_count, check_number, look_up
 from ranvier.formulas.losses import Loss

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy import ndarray
 
+from ranvier.engine.blocks import training_cost
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
-from ranvier.engine.descent import Descent, training_cost
+from ranvier.engine.descent import Descent
 from ranvier.formulas.losses import Loss
 from ranvier.formulas.ranking import RankingLoss
 from ranvier.training.divergence import DivergenceError, data_advice

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from ranvier.engine.blocks import Blocks, useful_threads
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
-from ranvier.engine.descent import Blocks, Descent, State, useful_threads
+from ranvier.engine.descent import Descent
+from ranvier.engine.method import State
 from ranvier.engine.query_descent import descent_type
 from ranvier.formulas import losses
 from ranvier.formulas.arguments import check_count, check_number
@@ -20,6 +22,7 @@ from ranvier.formulas.optimizers import Optimizer, Rule
 from ranvier.formulas.ranking import RankingLoss
 from ranvier.formulas.schedules import Schedule
 from ranvier.network import Network
+from ranvier.training import snapshot
 from ranvier.training.epochs import Order, descend
 from ranvier.training.examples import as_examples, check_values, mean_weight
 from ranvier.training.history import History
@@ -92,8 +95,8 @@ class Trainer(Settings):
         self.schedule_memory: dict[str, float] = {}
         #: The network that is validated: the average of the weights if there is one, or else `network` itself.
         self.model = network
-        # While `network` shows the best or the averaged weights: those, and the ones that training reached.
-        self._shown_and_last: tuple[Array, Array] | None = None
+        #: While `network` shows the best or the averaged weights: those, and the ones that training reached.
+        self.shown_and_last: tuple[Array, Array] | None = None
         self._descents: dict[object, Descent] = {}
         self._steppers: dict[bool, Stepper] = {}
         settings = {
@@ -204,9 +207,8 @@ class Trainer(Settings):
             True, Stepper(self, _GIVEN_GRADIENT, "output_gradient")
         )
         gradient = np.asarray(output_gradient)
-        stepper.step(
-            X, gradient.astype(float) if gradient.dtype.kind in "iub" else gradient
-        )  # never class numbers
+        # Integers would be read as class numbers.
+        stepper.step(X, gradient.astype(float) if gradient.dtype.kind in "iub" else gradient)
 
     def inspect(self, X: Any, Y: Any, sample_weight: Any = None) -> Inspection:
         """Each layer's sums, outputs, deltas, gradients and changes in an update from these rows, which is not made."""
@@ -254,49 +256,14 @@ class Trainer(Settings):
 
     def adopt_shown_weights(self) -> None:
         """Go on from the weights that the network shows, even if they are an earlier epoch's."""
-        self._shown_and_last = self.best = None
+        self.shown_and_last = self.best = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """The network and the settings, and everything else as plain data that no padding has shaped."""
-        pack, best = self.network.pack, self.best
-        last = self._shown_and_last
-        return {
-            "network": self.network,
-            "settings": self.settings,
-            "progress": dict(
-                zip(self.state.progress.dtype.names or (), self.state.progress.item(), strict=True)
-            ),
-            "slots": [pack(slot) for slot in self.state.slots],
-            "average": None if self.average is None else self.model.flat_parameters(),
-            "shown_and_last": last and [pack(storage) for storage in last],
-            "best": best and vars(best) | {"network": best.network.flat_parameters()},
-            "schedule_memory": dict(self.schedule_memory),
-            "history": asdict(self.history),
-        }
+        return snapshot.take(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        network = state["network"]
-        Trainer.__init__(self, network, **state["settings"])
-
-        def holding(parameters: Array) -> Network:
-            return Network(network.n_inputs, network.layers, dtype=network.dtype, parameters=parameters)
-
-        for name in self.state.progress.dtype.names or ():
-            is_count = self.state.progress[name].dtype.kind == "i"
-            value = state["progress"][name]
-            self.state.progress[name] = (
-                check_count(name, value, at_least=0) if is_count else check_number(name, value)
-            )
-        for values, slot in zip(state["slots"], self.state.slots, strict=True):
-            network.unpack(values, slot)
-        if self.average is not None:
-            self.model.set_flat_parameters(state["average"])
-        if state["shown_and_last"]:
-            shown, last = state["shown_and_last"]
-            self._shown_and_last = holding(shown).storage, holding(last).storage
-        if state["best"]:
-            self.best = Best(**state["best"] | {"network": holding(state["best"]["network"])})
-        self.schedule_memory, self.history = dict(state["schedule_memory"]), History(**state["history"])
+        Trainer.__init__(self, state["network"], **state["settings"])
+        snapshot.restore(self, state)
 
     def __repr__(self) -> str:
         return f"Trainer({self.network!r}, {self.loss!r}, {self.optimizer!r}, batch_size={self.batch_size})"
@@ -325,8 +292,8 @@ class Trainer(Settings):
     def _return_to_last_weights(self) -> None:
         """Undo `_show_final_weights`, unless the user has since changed or frozen the weights that it showed."""
         self._steppers.clear()
-        if self._shown_and_last is not None:
-            shown, last = self._shown_and_last
+        if self.shown_and_last is not None:
+            shown, last = self.shown_and_last
             is_unedited = np.array_equal(self.network.pack(shown), self.network.flat_parameters())
             if is_unedited and all(map(np.array_equal, self._frozen(shown), self._frozen(last))):
                 self.network.storage[...] = last
@@ -335,7 +302,7 @@ class Trainer(Settings):
                 self.model.storage[...] = self.network.storage
         elif not self.steps:
             self.model.storage[...] = self.network.storage
-        self._shown_and_last = None
+        self.shown_and_last = None
 
     def _show_final_weights(self, run: Run, earlier_best: Best | None) -> None:
         if not run.has_trained:  # a call that was refused, or taken back, must not cost the best weights
@@ -344,7 +311,7 @@ class Trainer(Settings):
         self.history.best_epoch = None if self.best is None or self.best.epoch < 0 else self.best.epoch
         self._steppers.clear()
         if final is not self.network:
-            self._shown_and_last = final.storage.copy(), self.network.storage.copy()
+            self.shown_and_last = final.storage.copy(), self.network.storage.copy()
             self.network.storage[...] = final.storage
 
     def _setting_changed(self, name: str, before: Any) -> None:
