@@ -184,3 +184,31 @@ def test_a_later_file_may_spell_the_same_values_differently(read):
 def test_a_later_file_is_never_guessed_at(read, line, message):
     with pytest.raises(ValueError, match=message):
         read(f"a;b\n{line}\n", like=read("a,b\n1.5,2024-01-02\n"))
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "message"),
+    [
+        (column([900, 1250], ","), column(["1.250"]), "--decimal"),
+        (column([900, 1250]), column([900] * 2000 + ["1.250"]), "line 2002.*--decimal"),
+        (column(["0,5", "1,25"]), column(["1,250"], ","), "--decimal"),
+        (column(["45%", "50%"]), column([45]), "no % sign"),
+        (column([45, 50]), column(["45%"]), "without a unit"),
+    ],
+    ids=["thousands", "late thousands", "decimal comma", "percent lost", "percent added"],
+)
+def test_a_later_number_is_never_off_by_a_hundred_or_a_thousand(read, first, later, message):
+    with pytest.raises(ValueError, match=message):
+        read(later, like=read(first))
+
+
+def test_shares_and_percentages_are_the_same_numbers(read):
+    shares, percentages = {"A": [["x", "n"], [0.45, 0], [1.5, 1]]}, column(["45%", "150%"])
+    assert read(shares, like=read(percentages)).lists == read(percentages, like=read(shares)).lists
+    assert read(column(["0.45"]), like=read(percentages)).lists["x"] == [0.45]
+
+
+def test_a_late_mark_among_whole_numbers_is_weighed_like_an_early_one(read):
+    assert read(column([*range(1500), "1,5"])).lists["x"][-1] == 1.5
+    with pytest.raises(ValueError, match="may have decimals or thousands"):
+        read(column([*range(1500), "1.500"]))

@@ -40,6 +40,8 @@ class Column:
         lenient: whether a cell that cannot be read is missing, and not an error.
         levels: the usual spelling of each category.
         note: what a person should know about this reading.
+        wary: whether the mark is so open that `1,234` and `1.234` are not read as decimals either.
+        small: whether the numbers may be shares, so that `45%` in a later file is 0.45.
     """
 
     name: str
@@ -52,6 +54,8 @@ class Column:
     lenient: bool = False
     levels: Sequence[str] = ()
     note: str = ""
+    wary: bool = False
+    small: bool = True
 
     def __post_init__(self) -> None:
         # A column may come from a model file, and its decimal mark goes into SQL.
@@ -74,13 +78,15 @@ class Column:
         if self.grouped and self.sure:
             pattern = rf"\s*-?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{self.decimal}]\d+)?\s*"
             text = f"CASE WHEN regexp_full_match({text}, '{pattern}') THEN replace({text}, '{group}', '') END"
+        elif self.wary:
+            text = f"CASE WHEN NOT regexp_matches({cell}, '[.,]') THEN {text} END"
         elif self.decimal == ",":
             text = f"CASE WHEN NOT contains({cell}, '.') THEN {text} END"
         if self.decimal == ",":
             text = f"replace({text}, ',', '.')"
         value = f"try_cast({text} AS DOUBLE)"
         if self.unit == "%":
-            return f"{value} / CASE WHEN contains({cell}, '%') THEN 100 ELSE 1 END"
+            return f"CASE WHEN contains({cell}, '%') THEN {value} / 100 END"
         return value
 
     def parse(self, cells: Sequence[str]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
@@ -104,8 +110,15 @@ class Column:
         if number is None or number.unit not in ("", self.unit):
             return None
         value, other = number[:2] if self.decimal == "." else number[1::-1]
-        doubtful = value is not None and other is not None and abs(value) > abs(other) and not self.sure
-        return None if doubtful else value
+        if value is None or self._lacks_percent(number):
+            return None
+        doubtful = other is not None and (value != other if self.wary else abs(value) > abs(other))
+        return None if doubtful and not self.sure else value
+
+    def _lacks_percent(self, number: Number) -> bool:
+        """Beside percentages, 0.45 is a share, but 45 is more likely 45% than 4,500%."""
+        value = number.point if self.decimal == "." else number.comma
+        return self.unit == "%" and not number.unit and abs(value or 0) > 1
 
     def _level(self, text: str) -> str:
         return text if text in self._spellings else self._loose_spellings.get(_loose(text), text)
@@ -127,6 +140,8 @@ class Column:
             if number:
                 return f"{problem} If it is a spreadsheet's day number, save the column formatted as dates."
             return f"{problem} Correct or empty the cell, or pass --date-format."
+        if number and self._lacks_percent(number):
+            return f"{shown(text)} has no % sign, unlike the other numbers. Write each with its sign."
         if number and number.unit in ("", self.unit):
             if number.mark is None:
                 return f"{shown(text)} may have decimals or thousands. Pass --decimal . or --decimal ,"

@@ -45,6 +45,7 @@ class Survey:
         marks = set().union(*(_marks(numbers.values()) for numbers in numeric))
         self._mark = marks.pop() if len(marks) == 1 else None
         self._ungrouped = any(map(_has_plain_thousands, numeric))
+        self._may_group_by_points = table.separator == ";" and not self._ungrouped
 
     def from_head(self, index: int, kind: Kind | None) -> Column | None:
         """The column, if its first rows settle its meaning. Otherwise all rows are needed."""
@@ -52,9 +53,8 @@ class Survey:
         try:
             if head and kind in (None, "number") and _all_numbers(numbers) and not _are_codes(head):
                 column = self._number(index, numbers)
-                return (
-                    replace(column, lenient=kind is not None) if column.sure or not column.grouped else None
-                )
+                settled = column.sure or not (column.grouped or column.wary)
+                return replace(column, lenient=kind is not None) if settled else None
             if head and kind in (None, "date") and all(map(looks_like_date, head)):
                 column, unread = self._date(index, list(head))
                 return None if unread else replace(column, lenient=kind is not None)
@@ -114,12 +114,17 @@ class Survey:
         if stored.kind != "number":
             return stored
         mark, unit = self._known_mark(index, numbers), _unit(numbers.values())
+        alike = separator == self._table.separator
+        wary = stored.wary if alike else stored.decimal == "," or self._may_group_by_points
+        # A stored number has no sign beside it: a workbook holds 150% as 1.5.
+        known_unit = "" if stored.unit == "%" and index in self._table.typed_numbers else stored.unit
         return replace(
             stored,
             decimal=mark or stored.decimal,
-            sure=mark is not None or (stored.sure and separator == self._table.separator),
+            sure=mark is not None or (stored.sure and alike),
+            wary=wary and mark is None,
             grouped=stored.grouped or _is_grouped(numbers, mark or stored.decimal),
-            unit=stored.unit or (unit if is_currency(unit) or unit == "%" else ""),
+            unit=known_unit or (unit if is_currency(unit) or (unit == "%" and stored.small) else ""),
         )
 
     def _known_mark(self, index: int, numbers: Mapping[str, Number | None]) -> str | None:
@@ -135,14 +140,24 @@ class Survey:
             # 1.234 has a decimal point, unless the file has the look of a country that writes 1.234,5.
             whole = any(text.isdecimal() and text.strip("0") for text in numbers)
             padded = any(text.endswith("0") for text in doubtful)
-            european = (self._table.separator == ";" or (whole and padded)) and not self._ungrouped
+            european = self._may_group_by_points or (whole and padded and not self._ungrouped)
             if european or any("," in text for text in doubtful):
                 raise Ambiguous(
                     f"{self._where(index)}: {shown(doubtful[0])} may have decimals or thousands. "
                     "Pass --decimal . or --decimal ,"
                 )
         grouped, unit = _is_grouped(numbers, mark or "."), _unit(numbers.values())
-        return Column(self._table.names[index], "number", mark or ".", mark is not None, grouped, unit)
+        sizes = [abs(number.point or number.comma or 0) for number in numbers.values() if number]
+        return Column(
+            self._table.names[index],
+            "number",
+            mark or ".",
+            mark is not None,
+            grouped,
+            unit,
+            wary=mark is None and self._may_group_by_points,
+            small=unit == "%" or 2 * sum(size > 1 for size in sizes) <= len(sizes),
+        )
 
     def _date(self, index: int, texts: list[str], first: str | None = None) -> tuple[Column, list[str]]:
         spellings, dates = best_spellings(texts, first or self._options.date_format)
