@@ -24,6 +24,15 @@ def column(cells, separator=";"):
         (["45%", "2.5 %", "0.1"], [0.45, 0.025, 0.1]),
         (["12 kg", "3.5kg"], [12, 3.5]),
         (["01", "02", "12"], [1, 2, 12]),
+        ([" $ (1,200.50) ", "$(3)", "$ 4"], [-1200.5, -3, 4]),
+        (["(12)%", "5\uff05"], [-0.12, 0.05]),
+        (["12,50-", "3"], [-12.5, 3]),
+        (["€ 100,-", "€ 2,50"], [100, 2.5]),
+        *(
+            ([unit.format(85), unit.format(9)], [85, 9])
+            for unit in ("{} m2", "{} sq ft", "{} minutes", "{} €/m²")
+        ),
+        *(([unit.format(85), unit.format(9)], [85, 9]) for unit in ("Rs. {}", "{} kr.", "CAD {}")),
     ],
 )
 def test_numbers_are_read_however_they_are_spelt(read, cells, expected):
@@ -60,6 +69,12 @@ def test_a_workbook_s_own_numbers_are_never_taken_for_thousands(read):
         ["31.01.2024", "2024-02-01"],
         ["31 Jan 2024", " 1 FEB 2024 "],
         ["January 31, 2024", "February 1, 2024"],
+        ["Wednesday, January 31, 2024", "Thursday, February 1, 2024"],
+        ["31. 1. 2024", "1. 2. 2024"],
+        ["2024年1月31日", "2024年2月1日"],
+        ["31JAN2024", "01FEB2024"],
+        ["31 Jan 24", "1 Feb 24"],
+        ["31/01/2024, 00:00", "01/02/2024, 00:00"],
         ["2024-01-31T02:00:00+02:00", "2024-02-01T00:00:00.000Z"],
         ["1/31/2024 12:00 AM", "2/1/2024 0:00"],
     ],
@@ -131,6 +146,8 @@ def test_a_given_type_settles_a_mixed_column(read):
             "'male' counts as 'Male'",
         ),
         (["Aa", "aa", "AA"], ["Aa", "aa", "AA"], ""),
+        (["Y", "Y", "y", "N"], ["Y", "Y", "Y", "N"], "'y' counts as 'Y'"),
+        (*[[f"~{n}" for n in range(20)]] * 2, "'~0' is not read as a number or date"),
     ],
 )
 def test_categories_come_with_a_note_when_they_might_surprise(read, cells, expected, note):
@@ -212,3 +229,7 @@ def test_a_late_mark_among_whole_numbers_is_weighed_like_an_early_one(read):
     assert read(column([*range(1500), "1,5"])).lists["x"][-1] == 1.5
     with pytest.raises(ValueError, match="may have decimals or thousands"):
         read(column([*range(1500), "1.500"]))
+
+
+def test_one_and_zero_match_true_and_false(read):
+    assert read(column([1, 0]), like=read(column(["TRUE", "FALSE"]))).lists["x"] == ["TRUE", "FALSE"]

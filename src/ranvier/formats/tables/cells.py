@@ -10,11 +10,17 @@ _MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 # These may be real categories, but are never numbers or dates.
 _NO_VALUE = re.compile(r"[-–—.*?_]+|none|nil|missing|unknown|n\.a\.?|n\.?d\.?")  # noqa: RUF001
 
-_CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹₩₽₺]|USD|EUR|GBP|CHF"
+_CURRENCY = (
+    r"(?:US|AU|CA|NZ|HK|MX|[ACRS])?\$|[£¥\u0e3f\u20a0-\u20c0\uffe5]|Rs\.?|[kK]r\.?|"
+    r"USD|EUR|GBP|CHF|CAD|AUD|NZD|JPY|CNY|INR|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
+)
+_UNIT = rf"(?:{_CURRENCY}|(?:[ck]?m|ft)[23]|(?:sq )?[^\W\d_]{{1,8}})(?:/[^\W\d_]{{1,5}})?|[%‰]|°[CF]?"
+# An accountant's negatives: (12), $ (12), (12)% and 12-.
+_NEGATIVE = re.compile(rf"({_CURRENCY})? ?\(([^()]+)\)(%?)|()([\d.,]*\d)-()")
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?) ?(?:(?P<before>{_CURRENCY}) ?(?P<inner>-?))?"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]{0,400}\d)?\.?)(?P<power>[eE][-+]?\d+)?"
-    rf" ?(?P<after>{_CURRENCY}|%|°[CF]?|[^\W\d_]{{1,6}}(?:/[^\W\d_]{{1,3}})?)?"
+    rf"(?:[.,]-)? ?(?P<after>{_UNIT})?"
 )
 # The commonest case, taken first: a point that cannot separate thousands.
 _PLAIN = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")
@@ -22,10 +28,13 @@ _WITH_POINT = re.compile(r"(\d*|[1-9]\d{0,2}((,\d\d)*(,\d{3})+|([ ']\d{3})+))(\.
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _NO_GROUPS = str.maketrans("", "", ", '")
 _SPACES = str.maketrans("\u00a0\u202f\u2009", "   ", "\0\ufeff\u200b")
-_SIGNS = str.maketrans("\u2212\u2019\uff0e\uff0c\uff0d", "-'.,-")
+_SIGNS = str.maketrans("\u2212\u2019\uff0e\uff0c\uff0d\uff05", "-'.,-%")
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_WEEKDAY = "(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
 _DATE = re.compile(
-    rf"\d{{1,4}}([-/.])\d\d?\1\d|\d{{4}}-\d\d$|\d\d?[- ]{_MONTH}\b|{_MONTH}[- ]\d|\d\d?:\d\d", re.IGNORECASE
+    rf"\d{{1,4}}([-/.]|\. )\d\d?\1\d|\d{{4}}(?:[-/]\d\d$|年\d|-{_MONTH}-)|\d\d?/(?:19|20)\d\d$|\d\d?:\d\d|"
+    rf"{_WEEKDAY}(?:\d\d?[-/ ]{_MONTH}\b|\d\d{_MONTH}\d\d|{_MONTH}\.?[- ]\d)",
+    re.IGNORECASE,
 )
 
 
@@ -84,8 +93,8 @@ def read_number(text: str) -> Number | None:
         return Number(float(text), None, "")
     if text.lower().lstrip("+-") in ("inf", "infinity") and text[1] not in "+-":
         return Number(float(text), float(text), "")
-    if text.startswith("(") and text.endswith(")"):
-        text = "-" + text[1:-1]
+    if negative := _NEGATIVE.fullmatch(text):
+        text = "-" + "".join(negative.groups(""))
     match = _NUMBER.fullmatch(text if text.isascii() else text.translate(_SIGNS))
     if not match or (match["before"] and match["after"]) or (match["sign"] and match["inner"]):
         return None
@@ -106,7 +115,7 @@ def is_currency(unit: str) -> bool:
 def is_value(text: str) -> bool:
     """Whether cleaned text is a number or a date, as opposed to a word."""
     number = read_number(text)
-    return looks_like_date(text) or (number is not None and not number.unit.isalpha())
+    return looks_like_date(text) or (number is not None and not number.unit[:1].isalpha())
 
 
 def shown(text: str) -> str:

@@ -154,6 +154,7 @@ class Column:
 
 
 def _loose(text: str) -> str:
-    """A category without what spreadsheets change: letter case, leading zeros and a final `.0`."""
+    """A category without what spreadsheets change: letter case, leading zeros, a final `.0`, TRUE for 1."""
+    text = {"true": "1", "false": "0"}.get(text.lower(), text)
     whole = re.fullmatch(r"(\d+)(?:[.,]0*)?", text)
     return whole[1].lstrip("0") if whole else fold(text)

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from ranvier.formats.tables.database import cursor, literal
 
 FORMATS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m"),
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%Y/%m", "%Y-%b-%d", "%Y年%m月%d日"),
+    *("%d. %m. %Y", "%m/%Y"),
     *(
         f"{order}{year}"
         for year in ("%Y", "%y")
@@ -27,11 +28,22 @@ FORMATS = (
             "%b %Y",
             "%d-%b",
             "%b-%y",
+            *("%d %b %y", "%d %b, %Y", "%d/%b/%Y", "%d%b%Y", "%b. %d, %Y", "%b-%Y"),
+            *("%A, %b %d, %Y", "%A, %d %b %Y", "%a, %d %b %Y", "%a %d %b %Y"),
         )
     ),
-    *("%H:%M", "%H:%M:%S"),
+    *("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"),
 )
-_TIMES = ("", " %H:%M:%S", "T%H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_TIMES: tuple[str, ...] = (
+    "",
+    " %H:%M:%S",
+    "T%H:%M:%S",
+    " %H:%M",
+    " %H:%M:%S.%f",
+    " %I:%M %p",
+    " %I:%M:%S %p",
+)
+_TIMES += (", %H:%M", ", %H:%M:%S", ", %I:%M:%S %p")
 _EARLIEST = np.datetime64("1000", "us").astype(np.int64)
 
 

@@ -24,6 +24,7 @@ from ranvier.formats.tables.table import Table
 MAX_LEVELS = 10_000
 _MANY_KEYS = 500
 _ENOUGH_DISTINCT = 2_000
+_SHORT_ANSWERS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
 
 
 class Ambiguous(ValueError):
@@ -69,7 +70,7 @@ class Survey:
                 and not any(map(looks_like_date, head))
                 and not self._options.date_format
             ):
-                return _category(self._table.names[index], {})
+                return _category(self._table.names[index], {}, _figures_note(head))
         return None
 
     def from_all(self, index: int, cells: Mapping[str, int], kind: Kind | None) -> Column:
@@ -102,7 +103,8 @@ class Survey:
             if 2 * sum(map(looks_like_date, some)) > len(some):
                 return _category(name, cells, f"not read as dates because of {shown(unread[0])}")
         mixed = words and (2 * len(words) <= len(some) or len(some) - len(words) > 10)
-        return _category(name, cells, f"not read as numbers because of {shown(words[0])}" if mixed else "")
+        note = f"not read as numbers because of {shown(words[0])}" if mixed else _figures_note(some)
+        return _category(name, cells, note)
 
     def adapt(self, index: int, stored: Column, separator: str | None) -> Column:
         """A model's column, in this file's spelling. `separator` is that of the model's own file."""
@@ -189,7 +191,7 @@ def _unit(numbers: Iterable[Number | None]) -> str:
     """The usual unit. Letters count only if most numbers have them: beside 500, 10k is not 10."""
     units = Counter(number.unit for number in numbers if number)
     unit = max(units, key=lambda unit: (unit != "", units[unit]), default="")
-    return unit if not unit.isalpha() or is_currency(unit) or units[unit] > 0.9 * units.total() else ""
+    return unit if not unit[:1].isalpha() or is_currency(unit) or units[unit] > 0.9 * units.total() else ""
 
 
 def _all_numbers(numbers: Mapping[str, Number | None]) -> bool:
@@ -213,6 +215,13 @@ def _are_codes(texts: Mapping[str, int]) -> str:
     return example if all(map(str.isdecimal, texts)) else ""
 
 
+def _figures_note(texts: Mapping[str, int]) -> str:
+    """A remark on text that may be numbers or dates in a spelling that is not known, or ''."""
+    figures = [text for text in texts if 3 * sum(map(str.isdecimal, text)) >= len(text)]
+    many = len(figures) > max(10, len(texts) / 2)
+    return f"{shown(figures[0])} is not read as a number or date" if many else ""
+
+
 def _are_slips(odd: list[str], values: Mapping[str, int]) -> bool:
     """Whether the `odd` values are few enough to be mistakes among numbers or dates, and not categories."""
     usual, cells, odd_cells = len(values) - len(odd), sum(values.values()), sum(values[text] for text in odd)
@@ -227,9 +236,10 @@ def _category(name: str, cells: Mapping[str, int], note: str = "") -> Column:
         if (count > 1 or len(cells) <= 100) and not is_missing(text := clean(cell)):
             counts[text] += count
     levels: dict[str, str] = {}
+    answers = any(set(map(str.lower, counts)) <= usual for usual in _SHORT_ANSWERS)
     for text, _ in counts.most_common(MAX_LEVELS):
         # In a code of one or two letters, such as a genotype, letter case carries meaning.
-        key = text.casefold() if len(text) > 2 or text.casefold() == "no" else text
+        key = text.casefold() if answers or len(text) > 2 or text.casefold() == "no" else text
         if levels.setdefault(key, text) != text:
             note = note or f"{shown(text)} counts as {shown(levels[key])}"
     return Column(name, "category", levels=list(levels.values()), note=note)
