@@ -233,3 +233,16 @@ def test_a_late_mark_among_whole_numbers_is_weighed_like_an_early_one(read):
 
 def test_one_and_zero_match_true_and_false(read):
     assert read(column([1, 0]), like=read(column(["TRUE", "FALSE"]))).lists["x"] == ["TRUE", "FALSE"]
+
+
+@pytest.mark.parametrize(
+    "years", [range(1940, 1990), range(1935, 2006), range(1995, 2045), range(2020, 2060)]
+)
+def test_two_digit_years_stay_together(read, years):
+    short, long = (column([f"13/03/{str(year)[-digits:]}" for year in years]) for digits in (2, 4))
+    assert read(short).lists == read(short, like=read(long)).lists == read(long).lists
+
+
+def test_a_two_digit_year_that_may_come_first_needs_an_option(read):
+    with pytest.raises(ValueError, match="--date-format '%y-%m-%d'"):
+        read(column(["24-01-05", "24-01-31", "24-02-14"]))

@@ -20,7 +20,7 @@ from ranvier.formats.tables.cells import (
     shown,
 )
 from ranvier.formats.tables.database import literal
-from ranvier.formats.tables.dates import date_sql, read_dates
+from ranvier.formats.tables.dates import LAST_YEAR, date_sql, read_dates
 
 Kind = Literal["number", "date", "category", "id", "text"]
 
@@ -42,6 +42,7 @@ class Column:
         note: what a person should know about this reading.
         wary: whether the mark is so open that `1,234` and `1.234` are not read as decimals either.
         small: whether the numbers may be shares, so that `45%` in a later file is 0.45.
+        last_year: the latest year that two digits can mean.
     """
 
     name: str
@@ -56,6 +57,7 @@ class Column:
     note: str = ""
     wary: bool = False
     small: bool = True
+    last_year: int = LAST_YEAR
 
     def __post_init__(self) -> None:
         # A column may come from a model file, and its decimal mark goes into SQL.
@@ -65,7 +67,7 @@ class Column:
     def sql(self, cell: str) -> str | None:
         """SQL that reads the usual cells as `parse` would, only faster, and gives NULL for the others."""
         if self.kind == "date":
-            value = date_sql(cell, self.date_format)
+            value = date_sql(cell, self.date_format, self.last_year)
         elif self.kind == "number":
             value = self._number_sql(cell)
         else:
@@ -94,7 +96,8 @@ class Column:
         values: NDArray[Any]
         texts = cells if self.kind == "text" else clean_all(cells)
         if self.kind in ("number", "date"):
-            values = read_dates(texts, self.date_format) if self.kind == "date" else self._numbers(texts)
+            dated = self.kind == "date"
+            values = read_dates(texts, self.date_format, self.last_year) if dated else self._numbers(texts)
             unread = np.isnan(values)
             unread[unread] = [not is_no_value(texts[place]) for place in np.flatnonzero(unread).tolist()]
             return values, unread

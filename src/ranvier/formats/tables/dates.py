@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from ranvier.formats.tables.database import cursor, literal
 
+LAST_YEAR = 2068
+_YEAR_FIRST = ("%y-%m-%d", "%y/%m/%d", "%y.%m.%d")
 FORMATS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%Y/%m", "%Y-%b-%d", "%Y年%m月%d日"),
     *("%d. %m. %Y", "%m/%Y"),
@@ -16,6 +18,7 @@ FORMATS = (
         for year in ("%Y", "%y")
         for order in ("%d/%m/", "%m/%d/", "%d-%m-", "%m-%d-", "%d.%m.")
     ),
+    *_YEAR_FIRST,
     *(
         spelling.replace("%b", month)
         for month in ("%b", "%B")
@@ -47,7 +50,7 @@ _TIMES += (", %H:%M", ", %H:%M:%S", ", %I:%M:%S %p")
 _EARLIEST = np.datetime64("1000", "us").astype(np.int64)
 
 
-def date_sql(cell: str, spelling: str) -> str:
+def date_sql(cell: str, spelling: str, last_year: int) -> str:
     """SQL for the date in `cell`, or NULL. A time may follow it, and ISO 8601 is always understood."""
     text = cell
     if "%y" not in spelling.lower():
@@ -55,18 +58,20 @@ def date_sql(cell: str, spelling: str) -> str:
         text, spelling = f"'2000 ' || {cell}", f"%Y {spelling}"
     times = ("",) if "%H" in spelling or "%I" in spelling else _TIMES
     spelt = f"try_strptime({text}, [{', '.join(literal(spelling + time) for time in times)}])"
+    if "%y" in spelling and last_year < LAST_YEAR:
+        spelt = f"{spelt} - to_centuries((year({spelt}) > {last_year:d})::INTEGER)"
     iso = f"CASE WHEN regexp_matches({cell}, '^\\d{{4}}-') THEN try_cast({cell} AS TIMESTAMPTZ) END"
     # DuckDB's %Y takes 1/2/24 for the year 24. Clamping rejects such dates without a second parse.
     clamped = f"greatest(coalesce(epoch_us({spelt}), epoch_us({iso})), {_EARLIEST})"
     return f"nullif({clamped}, {_EARLIEST})::DOUBLE"
 
 
-def read_dates(texts: Sequence[str], spelling: str) -> NDArray[np.float64]:
+def read_dates(texts: Sequence[str], spelling: str, last_year: int = LAST_YEAR) -> NDArray[np.float64]:
     """Each text as a date, or NaN."""
     with cursor() as connection:
         connection.register("cells", {"cell": np.array(texts, object)})
         try:
-            query = f"SELECT {date_sql('cell::VARCHAR', spelling)} AS date FROM cells"
+            query = f"SELECT {date_sql('cell::VARCHAR', spelling, last_year)} AS date FROM cells"
             dates = connection.execute(query).fetchnumpy()["date"]
         except duckdb.InvalidInputException:
             raise ValueError(f"{spelling!r} is not a date format. Write one like '%d/%m/%Y'.") from None
@@ -90,4 +95,23 @@ def best_spellings(texts: Sequence[str], first: str | None) -> tuple[list[str], 
         if np.isnan(values).sum() == fewest:
             outcomes.setdefault(values.tobytes(), spelling)
     best = list(outcomes.values())
+    if len(best) > 1 and best[-1] in _YEAR_FIRST:
+        # 24-01-31 is also a date with the day first, but days taken for years scatter over decades.
+        spans = [np.nanmax(dates[spelling]) - np.nanmin(dates[spelling]) for spelling in best]
+        if 5 * spans[-1] >= min(spans[:-1]):
+            best.pop()
     return best, dates[best[0]]
+
+
+def century_end(dates: NDArray[np.float64], spelling: str) -> int:
+    """The last of the hundred years round these dates, in which a year of two digits is taken to lie."""
+    years = np.unique(
+        dates[np.isfinite(dates)].astype("datetime64[us]").astype("datetime64[Y]").astype(int) + 1970
+    )
+    if not len(years):
+        return LAST_YEAR
+    if "%y" in spelling and years[0] < 2000:
+        # Births from 40 to 89 were read as 1969 to 1989 and 2040 to 2068: all after the longest gap move back.
+        gaps = np.diff(years, append=years[0] + 100)
+        years = np.where(years > max(years[gaps.argmax()], 1999), years - 100, years)
+    return min(int(years.min() + years.max()) // 2 + 50, LAST_YEAR)

@@ -18,7 +18,7 @@ from ranvier.formats.tables.cells import (
     shown,
 )
 from ranvier.formats.tables.columns import Column, Kind
-from ranvier.formats.tables.dates import best_spellings
+from ranvier.formats.tables.dates import best_spellings, century_end
 from ranvier.formats.tables.table import Table
 
 MAX_LEVELS = 10_000
@@ -168,7 +168,8 @@ class Survey:
             choices = " or ".join(f"--date-format '{spelling}'" for spelling in spellings)
             example = texts[int(np.isnan(dates).argmin())]
             raise Ambiguous(f"{self._where(index)}: {shown(example)} can be two dates. Pass {choices}.")
-        return Column(self._table.names[index], "date", date_format=spellings[0]), unread
+        last_year = century_end(dates, spellings[0])
+        return Column(self._table.names[index], "date", date_format=spellings[0], last_year=last_year), unread
 
     def _where(self, index: int) -> str:
         return f"{self._table.name}, column {shown(self._table.names[index])}"
