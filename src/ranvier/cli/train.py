@@ -21,6 +21,7 @@ from ranvier.cli.summary import Summary, counted
 from ranvier.cli.terminal import progress, show
 from ranvier.formats.tables import Column, Options, Rows, Table, open_table, read_table
 from ranvier.formats.tables.cells import shown
+from ranvier.formats.tables.layout import is_year
 
 _FEWEST_ROWS = 5
 _SPLITS = {
@@ -37,7 +38,7 @@ def run_train(
 ) -> None:
     output = output or _free_name(data)
     check_paths([data, plan.validation], [output, report])
-    named = tuple(name for name in plan.targets if not name.isdecimal())
+    named = tuple(name for name in plan.targets if not name.isdecimal() or is_year(name))
     with progress("Reading"), open_table(data, replace(options, names=named)) as table:
         roles = Roles.of(table, plan)
         rows = read_table(table, roles.kinds, roles.required)

@@ -242,3 +242,45 @@ def test_files_as_published_read_as_pandas_reads_them_when_told_how(data_folder)
                 path.name,
                 index,
             )
+
+
+SALES = "name,area,price\n" + "".join(f"n{row % 5},{row},{2 * row}\n" for row in range(30))
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        "Total,435,870",
+        ",435,870",
+        "Razem,435,870\nMean,14.5,29",
+        "Total (30),,3",
+        "Total ,,3",
+        "Sum,,870\nBy me,,",
+    ],
+)
+def test_a_row_of_totals_is_never_learned_from(read, end):
+    rows = read(f"{SALES}{end}\n", required=["price"])
+    assert rows.lists == read(SALES).lists
+    assert rows.skipped["total row"] >= 1
+
+
+@pytest.mark.parametrize("end", ["Total,3,4", "n1,435,7", "n1,14.5,29"])
+def test_a_last_row_that_only_resembles_totals_is_data(read, end):
+    assert len(read(f"{SALES}{end}\n")) == 31
+
+
+def test_blank_lines_are_counted_unless_quoted_or_last(read):
+    assert read('x,y\n1,"a\n\nb"\n\n3,c\n\n\n').skipped == {"empty row": 1}
+
+
+def test_one_column_may_hold_decimal_commas(read):
+    assert read("x\n1,5\n2,25\n", names=("x",)).lists == {"x": [1.5, 2.25]}
+
+
+def test_years_may_name_columns(read):
+    assert list(read("town,2019,2020,2021\nBern,1,2,3\nThun,4,5,7\n").lists) == [
+        "town",
+        "2019",
+        "2020",
+        "2021",
+    ]

@@ -18,7 +18,7 @@ import numpy as np
 
 from ranvier.formats.tables.cells import clean, fold, is_value, shown
 from ranvier.formats.tables.database import cursor, literal, path_literal
-from ranvier.formats.tables.layout import TOTALS, Row, find_layout
+from ranvier.formats.tables.layout import TOTAL, Row, find_layout
 from ranvier.formats.tables.options import Options
 from ranvier.formats.tables.querying import Wanted, in_parallel, query_cells, worker_count
 from ranvier.formats.tables.table import Block, Request, Table, sample_rows
@@ -100,6 +100,9 @@ class DelimitedTable(Table):
         # The sniffer is misled by titles, footnotes and decimal commas, so it is shown none of them.
         unquoted = _QUOTED.sub("q", head[: 1 << 18]).split("\n")
         lines = [line for line in unquoted[:-1] or unquoted if line.strip()][:100] or [""]
+        if list(map(fold, self.options.names)) == [fold(lines[0])] and all(map(is_value, lines[1:])):
+            # One column has no separator to show, and its commas are within numbers.
+            return ";" if any("," in line for line in lines[1:]) else ",", escape
         table = [line for line in lines if re.search(r"[,;\t|]", line)]
         if all(re.search(r"[;\t|]", line) for line in table):
             table = [re.sub(r"(?<=\d),(?=\d)", ".", line) for line in table]
@@ -153,7 +156,14 @@ class DelimitedTable(Table):
         kept = np.delete(np.arange(len(flags) - 1), list(strays))
         taken = kept if strays else slice(-1)
         place = partial(self._where_kept, number, sorted(strays))
-        return Block([column.take(taken) for column in columns], place, Counter(strays.values()))
+        skipped = Counter(strays.values()) + Counter({"empty row": self._blank_lines(text, last)})
+        return Block([column.take(taken) for column in columns], place, skipped)
+
+    def _blank_lines(self, text: str, last: bool) -> int:
+        """How many lines DuckDB passes over, apart from those that end the file."""
+        if "\n\n" not in text and not text.startswith("\n"):
+            return 0
+        return sum(not row for _, row in self._records(text.rstrip("\n") if last else text))
 
     def _suspect_sql(self, cells: Sequence[str], last: bool) -> str:
         """SQL that is 1 for a row that may not be plain data, 2 for the end mark, and otherwise 0."""
@@ -161,12 +171,15 @@ class DelimitedTable(Table):
         left, width = layout.left, layout.width
         rest = cells[left + (width - left > 2) : width]
         label = next((index for index in range(left, width) if index not in layout.valued), left)
-        totals = ", ".join(literal(spell(word)) for word in TOTALS for spell in (str, str.title, str.upper))
         tests = [
             f"{cells[width - 1]} IS NULL",
             f"CASE WHEN {cells[width]} IS NOT NULL THEN trim(concat({', '.join(cells[width:])})) <> '' END",
             f"CASE WHEN {rest[0]} < '!' THEN trim(concat({', '.join(rest)}), ' \t') = '' END",
-            *(f"{cells[index]} IN ({totals})" for index in {left, label} if last),
+            *(
+                f"regexp_full_match({cells[index]}, {literal(TOTAL.pattern)})"
+                for index in {left, label}
+                if last
+            ),
         ]
         if layout.header:
             named = max(range(width), key=lambda index: bool(layout.header and layout.header[index]))
@@ -194,7 +207,7 @@ class DelimitedTable(Table):
         return strays
 
     def _has_total_category(self) -> bool:
-        return any(fold(cell) in TOTALS for cells in self.sample for cell in cells)
+        return any(TOTAL.fullmatch(cell) for cells in self.sample for cell in cells)
 
     def _ragged(self, row: Row) -> str:
         if len(row) < self._layout.width:

@@ -1,5 +1,6 @@
 """Which of a file's rows are the header, which are data, and which are neither."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from statistics import median_high
 
 from ranvier.formats.tables.cells import clean, fold, is_no_value, is_value
 
-TOTALS = ("total", "totals", "total:", "grand total", "sum")
+TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)( \(.*\))?:?\s*")
 _TOP_ROWS = 100
 
 Row = Sequence[str]
@@ -39,10 +40,10 @@ class Layout:
         names = self.header[: self.width] if self.header else ()
         if 0 < len(names) <= len(row) and all(a == b for a, b in zip(names, row, strict=False)):
             return "repeated header"
-        if len(filled) > 1 and not any(row[index].lower() in TOTALS for index in filled):
+        if len(filled) > 1 and not any(TOTAL.fullmatch(row[index]) for index in filled):
             return None
         words = [index for index in filled if not is_value(row[index]) and not is_no_value(row[index])]
-        if len(words) == 1 and row[words[0]].lower() in TOTALS and len(filled) > 1:
+        if len(words) == 1 and TOTAL.fullmatch(row[words[0]]) and len(filled) > 1:
             return "total" if words[0] in self.valued or len(filled) < self.width - self.left else None
         alone = filled == words == [self.left] and self.width - self.left > 2
         return "line of text" if alone and (self.left in self.valued or len(row) == 1) else None
@@ -123,10 +124,18 @@ def _header_by_look(rows: Sequence[Row], full: Sequence[int], valued: Collection
 def _is_numbered_header(row: Row, later: Row, valued: Collection[int]) -> bool:
     """pandas names columns 0, 1, 2, ... Data may start so too, but hardly beside a word or above fractions."""
     numbers = [cell for cell in row if is_value(cell)]
+    first = int(numbers[0]) if len(numbers) > 2 and is_year(numbers[0]) else None
+    if first and numbers == [str(first + step) for step in range(len(numbers))]:
+        return not any(map(is_year, later))
     if len(numbers) < 2 or numbers != [str(number) for number in range(len(numbers))]:
         return False
     fractions = sum("." in cell for cell in later)
     return _values_and_words(row, valued)[1] > 0 or (len(numbers) > 2 and 2 * fractions > len(later))
+
+
+def is_year(text: str) -> bool:
+    """Years are the numbers that people give to columns as names."""
+    return bool(re.fullmatch(r"(19|20)\d\d", text))
 
 
 def _is_title(row: Row, usual: int, valued: Collection[int]) -> bool:

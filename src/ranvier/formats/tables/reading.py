@@ -13,6 +13,7 @@ from ranvier.formats.tables.cells import shown
 from ranvier.formats.tables.columns import Column, Kind
 from ranvier.formats.tables.inference import Survey
 from ranvier.formats.tables.table import Block, Cells, Table
+from ranvier.formats.tables.totals import Totals
 
 
 @dataclass
@@ -66,7 +67,8 @@ def read_table(table: Table, kinds: Mapping[int, Kind | None], required: Collect
     def column(place: int, cells: Cells) -> Column:
         return settled[place] or survey.from_all(indexes[place], cells.counts(), kinds[indexes[place]])
 
-    return _convert(_joined(blocks), column, [indexes.index(index) for index in required], training=True)
+    rows = _convert(_joined(blocks), column, [indexes.index(index) for index in required], training=True)
+    return _without_totals(rows, Totals())
 
 
 def read_batches(
@@ -84,12 +86,21 @@ def read_batches(
     """
     survey = Survey(table)
     adapted = [(index, survey.adapt(index, column, separator)) for index, column in requests]
-    found = False
+    found, totals = False, Totals()
     for block in table.blocks(adapted):
         found = found or len(block.columns[0]) > 0
-        yield _convert(block, lambda place, _: adapted[place][1], required, training=False)
+        rows = _convert(block, lambda place, _: adapted[place][1], required, training=False)
+        # A row of totals would spoil a score, but an extra prediction does no harm.
+        yield _without_totals(rows, totals) if required else rows
     if not found:
         raise ValueError(f"{table.name} has no rows of data.")
+
+
+def _without_totals(rows: Rows, totals: Totals) -> Rows:
+    if found := totals.among(rows.values):
+        rows.values = [np.delete(values, found) for values in rows.values]
+        rows.skipped["total row"] += len(found)
+    return rows
 
 
 def _missing(values: NDArray[Any]) -> NDArray[np.bool_]:
