@@ -85,8 +85,8 @@ def test_what_is_skipped_is_reported(read):
     rows = read("Sales\n" + VARIANTS["repeated header"] + ",,,,\nTotal,,1384,10,770\n", required=["rooms"])
     assert rows.notes == ["Skipped above the data: 'Sales'"]
     assert rows.skipped == dict.fromkeys(
-        ["line of text", "repeated header", "empty row", "total row", "row without rooms"], 1
-    )
+        ["line of text", "repeated header", "total row", "row without rooms"], 1
+    ) | {"empty row": 2}
 
 
 @pytest.mark.parametrize(
@@ -253,6 +253,7 @@ SALES = "name,area,price\n" + "".join(f"n{row % 5},{row},{2 * row}\n" for row in
         "Total,435,870",
         ",435,870",
         "Razem,435,870\nMean,14.5,29",
+        "n1,999,\nAll,1434,870",
         "Total (30),,3",
         "Total ,,3",
         "Sum,,870\nBy me,,",

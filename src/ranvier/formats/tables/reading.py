@@ -67,8 +67,8 @@ def read_table(table: Table, kinds: Mapping[int, Kind | None], required: Collect
     def column(place: int, cells: Cells) -> Column:
         return settled[place] or survey.from_all(indexes[place], cells.counts(), kinds[indexes[place]])
 
-    rows = _convert(_joined(blocks), column, [indexes.index(index) for index in required], training=True)
-    return _without_totals(rows, Totals())
+    places = [indexes.index(index) for index in required]
+    return _without_totals(_convert(_joined(blocks), column, places, training=True), Totals(), places)
 
 
 def read_batches(
@@ -91,13 +91,13 @@ def read_batches(
         found = found or len(block.columns[0]) > 0
         rows = _convert(block, lambda place, _: adapted[place][1], required, training=False)
         # A row of totals would spoil a score, but an extra prediction does no harm.
-        yield _without_totals(rows, totals) if required else rows
+        yield _without_totals(rows, totals, required) if required else rows
     if not found:
         raise ValueError(f"{table.name} has no rows of data.")
 
 
-def _without_totals(rows: Rows, totals: Totals) -> Rows:
-    if found := totals.among(rows.values):
+def _without_totals(rows: Rows, totals: Totals, required: Collection[int]) -> Rows:
+    if found := totals.among(rows.values, list(required)):
         rows.values = [np.delete(values, found) for values in rows.values]
         rows.skipped["total row"] += len(found)
     return rows

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 _LAST_ROWS = 4
-_FEWEST_TERMS = 5
-_TELLING_SIZE = 100
 # Cells are often saved as they are displayed, rounded.
 _TOLERANCE = 1e-3
+# A sum proves something only if it is this many times its largest term.
+_TELLING_RATIO = 3
 
 
 class Totals:
@@ -18,36 +18,43 @@ class Totals:
 
     def __init__(self) -> None:
         self._sums: Any = 0.0
-        self._terms: Any = 0
+        self._largest: Any = 0.0
         self._rows = 0
 
-    def among(self, columns: Sequence[NDArray[Any]]) -> list[int]:
-        """Which of these next rows are totals: one near their end, and any row of means below it."""
-        numbers = [values for values in columns if values.dtype == np.float64]
-        if not numbers:
+    def among(self, columns: Sequence[NDArray[Any]], targets: Sequence[int]) -> list[int]:
+        """Which of these next rows are totals: one near their end, and any row of means below it.
+
+        Most of its numbers must be sums, or else a target, whose sum no row that was left out can affect.
+        """
+        places = [place for place, values in enumerate(columns) if values.dtype == np.float64]
+        if not places:
             return []
-        start, found = max(len(numbers[0]) - _LAST_ROWS, 0), list[int]()
-        self._rows += start
+        numbers, decisive = [columns[place] for place in places], np.isin(places, targets)
+        start, found = max(len(columns[0]) - _LAST_ROWS, 0), list[int]()
         with np.errstate(all="ignore"):
-            self._sums += np.array([np.nansum(values[:start]) for values in numbers])
-            self._terms += np.array([np.count_nonzero(np.abs(values[:start]) > 0) for values in numbers])
+            sums, largest = np.array([_sum_and_largest(values[:start]) for values in numbers]).T
+            self._add(sums, largest, start)
             for place, row in enumerate(np.array([values[start:] for values in numbers]).T, start):
-                if self._is_total(row) or (found and _agrees(row, self._sums / self._rows, True)):
+                same = _close(row, self._sums) & (np.abs(row) > _TELLING_RATIO * self._largest)
+                if found:
+                    same |= _close(row, self._sums / self._rows)
+                if 2 * same.sum() > (np.abs(row) > 0).sum() or same[decisive].any():
                     found.append(place)
                 else:
-                    self._sums += np.nan_to_num(row)
-                    self._terms += np.abs(row) > 0
-                    self._rows += 1
+                    self._add(np.nan_to_num(row), np.abs(row), 1)
         return found
 
-    def _is_total(self, row: NDArray[np.float64]) -> bool:
-        return _agrees(row, self._sums, self._terms >= _FEWEST_TERMS)
+    def _add(self, sums: NDArray[np.float64], largest: NDArray[np.float64], rows: int) -> None:
+        self._sums += sums
+        self._largest = np.fmax(self._largest, largest)
+        self._rows += rows
 
 
-def _agrees(row: NDArray[np.float64], expected: NDArray[np.float64], telling: Any) -> bool:
-    """Whether most of the row's numbers are the expected ones. One small number may be so by chance."""
-    filled = np.abs(row) > 0
-    same = telling & (np.abs(row - expected) < _TOLERANCE * np.abs(expected))
-    return bool(
-        same.sum() > filled.sum() / 2 and (same.sum() > 1 or (np.abs(row[same]) >= _TELLING_SIZE).all())
-    )
+def _sum_and_largest(values: NDArray[np.float64]) -> tuple[float, float]:
+    total = values.sum()
+    return np.nansum(values) if np.isnan(total) else total, np.fmax.reduce(np.abs(values), initial=0)
+
+
+def _close(row: NDArray[np.float64], expected: NDArray[np.float64]) -> NDArray[np.bool_]:
+    close: NDArray[np.bool_] = np.abs(row - expected) < _TOLERANCE * np.abs(expected)
+    return close
