@@ -116,3 +116,17 @@ def test_an_export_is_the_library_s(ranvier, name, options):
     written = Path(name).read_bytes()
     (rv.export_c if options else rv.export_onnx)(rv.load("price.rvn"), name, **options)
     assert written == Path(name).read_bytes()
+
+
+def test_unreadable_cells_and_new_categories_are_counted_in_every_later_file(ranvier, houses):
+    houses.assign(town=["Bern"] * 3 + [*houses["town"][3:]], area=["ask", *houses["area"][1:]]).to_csv(
+        "new.csv", index=False
+    )
+    for command in (
+        "train houses.csv -t price --type area=number --layers 4 --validation new.csv -o m.rvn",
+        "predict m.rvn new.csv",
+        "evaluate m.rvn new.csv",
+    ):
+        output = ranvier(command).output
+        assert "Column 'area': 1 unreadable" in output
+        assert "Column 'town': 3 rare or never seen" in output

@@ -1,6 +1,5 @@
 """`ranvier evaluate`."""
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from ranvier.cli.roles import find_column
 from ranvier.cli.scores import Outcome
 from ranvier.cli.summary import Summary, counted
 from ranvier.cli.terminal import progress, show
-from ranvier.formats.tables import Column, Options, Table, open_table
+from ranvier.formats.tables import Column, Options, Rows, Table, open_table
 
 
 def run_evaluate(
@@ -27,25 +26,25 @@ def run_evaluate(
 ) -> None:
     check_paths([path, data], [report])
     model = Model.load(path)
-    summary, skipped, scores, known = model.summary, Counter[str](), [], []
+    summary, counts, scores, known = model.summary, Rows([], []), [], []
     with progress("Scoring"), open_table(data, model.options(options)) as table:
         others = _truth_columns(model, table, targets)
         summary.target = [column.name for _, column in others]
         if summary.task == "ranking":
             others.append((_query_column(model, table, query), Column("query", "id")))
         for X, rows in model.read(table, others, len(others)):
-            skipped += rows.skipped
+            counts.count(rows)
             if len(rows):
                 scores.append(model.scores(X))
                 known.append(rows.values[: len(others)])
     if not scores:
-        raise ValueError(f"{table.name} has no rows to score (left out: {counted(skipped)}).")
+        raise ValueError(f"{table.name} has no rows to score (left out: {counted(counts.skipped)}).")
     if summary.task == "regression" and scores[0].shape[1] != len(others):
         raise UsageError(f"The model predicts {scores[0].shape[1]} values a row. Give a --target for each.")
     actual = [np.concatenate(parts) for parts in zip(*known, strict=True)]
     outcome = model.outcome(actual[: len(summary.target)], np.concatenate(scores), actual[-1])
-    summary.data, summary.rows, summary.skipped = Path(table.name).name, len(actual[0]), dict(skipped)
-    summary.notes, summary.split, summary.scored_on = table.notes, None, None
+    summary.data, summary.rows, summary.skipped = Path(table.name).name, len(actual[0]), dict(counts.skipped)
+    summary.notes, summary.split, summary.scored_on = table.notes + counts.remarks(), None, None
     record_scores(summary, outcome)
     if report:
         write_report(report, summary, outcome)

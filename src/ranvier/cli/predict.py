@@ -3,7 +3,7 @@
 import itertools
 import pickle
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -17,7 +17,7 @@ from ranvier.cli.model import Model
 from ranvier.cli.roles import find_column
 from ranvier.cli.summary import counted
 from ranvier.cli.terminal import progress
-from ranvier.formats.tables import Column, Options, Table, open_table, table_writer
+from ranvier.formats.tables import Column, Options, Rows, Table, open_table, table_writer
 from ranvier.formats.tables.cells import clean, fold, shown
 from ranvier.metrics import Queries
 
@@ -46,7 +46,7 @@ def run_predict(
         )
     if interval and not hasattr(model.estimator, "predict_interval"):
         raise UsageError("--interval is for regression models from `ranvier train` or TabularRegressor.")
-    skipped, unreadable, written = Counter[str](), Counter[str](), 0
+    counts, written = Rows([], []), 0
     with (
         progress("Predicting") if output else nullcontext(),
         open_table(data, model.options(options)) as table,
@@ -62,8 +62,7 @@ def run_predict(
                 _BATCH_VALUES // max(len(model.summary.classes or ()), len(model.reading.inputs), 16), 1
             )
             for X, rows in model.read(table, [(index, Column(table.names[index], "text")) for index in kept]):
-                skipped.update(rows.skipped)
-                unreadable.update(rows.unreadable)
+                counts.count(rows)
                 for start in range(0, len(rows), step):
                     part = slice(start, start + step)
                     results = _results(model, {name: X[name][part] for name in X}, probabilities, interval)
@@ -77,12 +76,10 @@ def run_predict(
             written += len(next(iter(batch.values())))
         if not written:
             raise ValueError(f"{table.name} has no rows of data.")
-    for note in table.notes:
+    for note in [*table.notes, *counts.remarks()]:
         say(f"{note}.")
-    if skipped:
-        say(f"Left out: {counted(skipped)}.")
-    for name, count in unreadable.items():
-        say(f"Column {shown(name)}: {count:,} unreadable, taken as missing.")
+    if counts.skipped:
+        say(f"Left out: {counted(counts.skipped)}.")
     if output:
         say(f"Wrote {written:,} predictions to {output}.")
 

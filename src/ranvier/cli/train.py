@@ -155,6 +155,7 @@ def _read_validation(model: Model, path: Path, options: Options) -> Rows:
         raise ValueError(f"{table.name} has no usable rows (left out: {counted(rows.skipped)}).")
     if rows.skipped:
         model.summary.notes.append(f"Left out of {path.name}: {counted(rows.skipped)}")
+    model.summary.notes += [f"{remark}, in {path.name}" for remark in rows.remarks()]
     return rows
 
 

@@ -106,6 +106,12 @@ class Column:
         values[[place for place in np.flatnonzero(blank) if values[place] not in self._spellings]] = None
         return values, np.zeros(len(values), bool)
 
+    def unusual(self, categories: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which of the parsed categories are neither missing nor among the levels."""
+        return np.array(
+            [text is not None and text not in self._spellings for text in categories.tolist()], bool
+        )
+
     def _numbers(self, texts: Sequence[str]) -> NDArray[np.float64]:
         return np.array([self._value(read_number(text)) for text in texts], np.float64)
 

@@ -24,12 +24,14 @@ class Rows:
         values: for each column, float64 with NaN, datetime64 with NaT, or strings with None.
         skipped: how many rows of each sort were left out, such as "empty row" or "row without price".
         unreadable: for each lenient column, how many cells were taken as missing.
+        unknown: for each column of categories in a later file, how many cells are none of its usual ones.
     """
 
     columns: list[Column]
     values: list[NDArray[Any]]
     skipped: Counter[str] = field(default_factory=Counter)
     unreadable: Counter[str] = field(default_factory=Counter)
+    unknown: Counter[str] = field(default_factory=Counter)
 
     def __len__(self) -> int:
         return len(self.values[0])
@@ -44,8 +46,28 @@ class Rows:
     @classmethod
     def join(cls, batches: Sequence["Rows"]) -> "Rows":
         values = [np.concatenate(parts) for parts in zip(*(batch.values for batch in batches), strict=True)]
-        skipped = sum((batch.skipped for batch in batches), Counter[str]())
-        return cls(batches[0].columns, values, skipped, sum((b.unreadable for b in batches), Counter[str]()))
+        joined = cls(batches[0].columns, values)
+        for batch in batches:
+            joined.count(batch)
+        return joined
+
+    def count(self, batch: "Rows") -> None:
+        """Add a batch's counts to these."""
+        self.skipped += batch.skipped
+        self.unreadable += batch.unreadable
+        self.unknown += batch.unknown
+
+    def remarks(self) -> list[str]:
+        """What a person should know about the cells of a later file."""
+        sorts = {
+            "unreadable, taken as missing": self.unreadable,
+            "rare or never seen in training": self.unknown,
+        }
+        return [
+            f"Column {shown(name)}: {count:,} {sort}"
+            for sort, counts in sorts.items()
+            for name, count in counts.items()
+        ]
 
 
 def read_table(table: Table, kinds: Mapping[int, Kind | None], required: Collection[int] = ()) -> Rows:
@@ -134,7 +156,7 @@ def _convert(
         cells, block.columns[place] = block.columns[place], Cells(None)
         cells = cells if len(kept) == everything else cells.take(kept)
         column = meaning(place, cells)
-        values, unread = _values(column, cells)
+        values, unread, unknown = _values(column, cells)
         if len(unread) and not column.lenient:
             assert cells.codes is not None
             problem = column.complaint(cells.texts[cells.codes[unread[0]]])
@@ -146,6 +168,8 @@ def _convert(
             raise ValueError(f"{block.place(kept[unread[0]])}, column {shown(column.name)}: {problem}")
         if len(unread):
             rows.unreadable[column.name] = len(unread)
+        if unknown and not training:
+            rows.unknown[column.name] = unknown
         done[place] = column, values
         if place in required and (absent := _missing(values)).any():
             rows.skipped[f"row without {column.name}"] += int(absent.sum())
@@ -157,19 +181,21 @@ def _convert(
     return rows
 
 
-def _values(column: Column, cells: Cells) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """The column's array, and the rows that could not be read."""
+def _values(column: Column, cells: Cells) -> tuple[NDArray[Any], NDArray[np.intp], int]:
+    """The column's array, the rows that could not be read, and the count of unusual categories."""
     values: NDArray[Any] | None = cells.values
-    unread = np.empty(0, np.intp)
+    unread, unknown = np.empty(0, np.intp), 0
     if cells.codes is not None:
         parsed, bad = column.parse(cells.texts)
         values = (
             parsed[cells.codes] if values is None else np.where(cells.codes < 0, values, parsed[cells.codes])
         )
+        if column.levels and (unusual := column.unusual(parsed)).any():
+            unknown = int(unusual[cells.codes].sum())
         if bad.any():
             unread = np.flatnonzero(bad[cells.codes] & (cells.codes >= 0))
     assert values is not None
     if column.kind == "date":
         not_a_time = np.iinfo(np.int64).min
         values = np.nan_to_num(values, nan=not_a_time).astype(np.int64).view("datetime64[us]")
-    return values, unread
+    return values, unread, unknown
