@@ -207,7 +207,7 @@ class _Classes(Targets):
         self.strata = labels
         scorer = partial(_scorer, labels, self.weights)
         start = np.log(np.maximum(self.rates, 1e-9))
-        self.task = Task(_log_loss, labels, start, scorer, {"sample_weight": self.weights})
+        self.task = Task(_log_loss, labels, start, scorer, self.fit_options)
 
 
 def _classes_of(y: NDArray[Any]) -> tuple[NDArray[Any], Rows]:

@@ -53,15 +53,17 @@ class Recipe:
     average: float = 0.98
 
     def for_rows(self, rows: int) -> "Recipe":
-        """Fewer epochs, larger batches and less decay for large tables, and smaller batches for tiny ones."""
+        """Large tables get fewer epochs, more bins and gentler updates, and small ones smaller batches."""
         size = rows / LARGE_ROWS
         if size <= 1:
             return replace(
                 self, batch_size=min(self.batch_size, max(16, rows // (16 * self.fewest_batches) * 16))
             )
+        total_bins = round(self.resolution.total_bins * min(3, size**0.5))
         return replace(
             self,
-            resolution=replace(self.resolution, scale_binned=rows <= HUGE_ROWS),
+            resolution=replace(self.resolution, total_bins=total_bins, scale_binned=rows <= HUGE_ROWS),
+            learning_rate=self.learning_rate / min(2, size**0.25),
             members=max(min(self.members, 2), round(self.members / size**0.25 / 2) * 2),
             epochs=max(2, self.epochs / size**0.4),
             batch_size=self.batch_size * min(4, 2 ** int(math.log(size, 4))),

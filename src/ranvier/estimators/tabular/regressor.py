@@ -118,8 +118,7 @@ class _Quantities(Targets):
         ranks = np.argsort(np.argsort(own[:, 0], kind="stable"))
         self.strata = ranks * min(_STRATA, max(1, len(own) // _STRATA)) // len(own)
         scorer = partial(_scorer, standard, self.weights)
-        options = {"sample_weight": self.weights}
-        self.task = Task("squared_error", standard, np.zeros(len(mean)), scorer, options)
+        self.task = Task("squared_error", standard, np.zeros(len(mean)), scorer, self.fit_options)
 
 
 def _root_mean_square(values: Floats, weights: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """Which rows each member trains on, and which it is validated on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,27 +26,28 @@ def dealt_folds(
 
     The only row or group of a stratum is never held out, or its member could not learn that class.
     """
+    # Narrow types matter on a long table, where each member has a list of nearly all rows.
+    index: Any = np.int32 if len(strata) < 2**31 else np.intp
     if groups is None:
-        groups = np.arange(len(strata))
-    sizes, counts = np.bincount(groups), np.bincount(strata)
-    rarity = np.argsort(np.argsort(counts, kind="stable"))
-    rarest = np.full(len(sizes), len(counts))
+        groups = np.arange(len(strata), dtype=index)
+    sizes, counts = np.bincount(groups).astype(index), np.bincount(strata)
+    rarity = np.argsort(np.argsort(counts, kind="stable")).astype(index)
+    rarest = np.full(len(sizes), len(counts), index)
     np.minimum.at(rarest, groups, rarity[strata])
-    is_spare = np.bincount(rarity[strata], minlength=len(counts))[rarest] > sizes
+    is_spare = np.sort(counts).astype(index)[rarest] > sizes
     if is_spare.sum() < 2:
         is_spare[:] = True
     folds = min(max(folds, len(strata) // MOST_HELD), int(is_spare.sum()))
+    magnitudes = np.log2(sizes, dtype=np.float32).astype(np.int8)
     result: list[Fold] = []
     while len(result) < members:
-        order = random.permutation(np.flatnonzero(is_spare))
-        order = order[np.lexsort((np.log2(sizes[order]).astype(int), rarest[order]))]
-        fold_of = np.full(len(sizes), -1)
-        fold_of[order] = np.arange(len(order)) % folds
+        order = random.permutation(np.flatnonzero(is_spare).astype(index))
+        order = order[np.lexsort((magnitudes[order], rarest[order]))]
+        fold_of = np.full(len(sizes), -1, index)
+        fold_of[order] = np.arange(len(order), dtype=index) % folds
         for fold in range(min(folds, members - len(result))):
             is_held = fold_of[groups] == fold
-            # Each member has such a list of nearly all rows, so a narrow type saves much on a long table.
-            rows = np.flatnonzero(~is_held)
-            train = rows.astype(np.int32) if len(groups) < 2**31 else rows
+            train = np.flatnonzero(~is_held).astype(index)
             result.append(Fold(train, random.permutation(np.flatnonzero(is_held))))
     return result
 

@@ -30,12 +30,17 @@ class Labelled:
     places: Rows
 
 
-class Targets(ABC):
+class Targets:
     """The targets of the training rows followed by those of any validation rows."""
 
     #: What the folds are stratified by.
     strata: Rows
+    weights: Floats
     task: Task
+
+    @property
+    def fit_options(self) -> dict[str, Any]:
+        return {"sample_weight": self.weights} if np.ptp(self.weights) else {}
 
 
 class SupervisedModel(TabularModel, ABC):
@@ -127,7 +132,10 @@ class SupervisedModel(TabularModel, ABC):
 
 def training_weights(data: Labelled, validation: Labelled | None) -> Floats:
     """The weights of the training rows and then any validation rows, each part with a mean of 1."""
-    parts = [part.weights / part.weights.max() for part in (data, validation) if part is not None]
+    parts = [part.weights for part in (data, validation) if part is not None]
+    if not any(np.ptp(part) for part in parts):
+        return np.broadcast_to(1.0, sum(map(len, parts)))
+    parts = [part / part.max() for part in parts]
     return np.concatenate([part / part.mean() for part in parts])
 
 
