@@ -172,3 +172,22 @@ def test_files_as_published_train_on_all_their_rows(ranvier, data_folder):
         found = ranvier(f"train {QUICK} -t", target, data_folder / "wild" / entry["file"], *ignored).json
         assert found["rows"] == entry["rows"] - without_target.get(entry["file"], 0)
         assert (found["task"] == "regression") == (entry["task"] == "regression")
+
+
+def test_copies_of_a_row_do_not_make_noise_look_predictable(ranvier, houses):
+    noise = houses[:100].assign(coin=np.random.default_rng(1).integers(0, 2, 100))
+    pd.concat([noise] * 4).to_csv("copies.csv", index=False)
+    result = ranvier("train copies.csv -t coin --quality fast --json").json
+    assert (result["split"], result["rows"]) == ("folds", 400)
+    assert result["metrics"]["roc_auc"] < 0.7
+    assert result["notes"][0].startswith("Copies of other rows: 300.")
+
+
+def test_rows_that_agree_by_chance_are_not_copies(ranvier):
+    assert (
+        "Copies"
+        not in ranvier(
+            "train houses.csv -t market --layers 4",
+            *(f"--ignore={name}" for name in ("id", "sold", "area", "price")),
+        ).stdout
+    )

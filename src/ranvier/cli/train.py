@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ranvier as rv
+from ranvier.cli.copies import originals
 from ranvier.cli.evaluate import record_scores
 from ranvier.cli.mistakes import check_paths, say
 from ranvier.cli.model import Model, Reading
@@ -50,6 +51,11 @@ def run_train(
     for role, index in (("groups", roles.group), ("time", roles.time)):
         if index is not None:
             arguments[role] = rows[table.names[index]]
+    copies = None if arguments or plan.validation else originals(rows.values)
+    if copies is not None:
+        arguments["groups"] = copies
+        count = np.count_nonzero(copies != np.arange(len(copies)))
+        summary.notes.append(f"Copies of other rows: {count:,}. Each is held out together with its original")
     if plan.validation:
         scored = _read_validation(model, plan.validation, options)
         other_y = _target_array(summary.task, [scored[name] for name in summary.target])
@@ -70,10 +76,9 @@ def run_train(
         raise
     _describe_columns(model, table, roles, rows)
     outcome = _held_out(model, scored)
-    summary.split, column = model.estimator.split_, table.names[roles.group or roles.time or 0]
-    summary.scored_on = _SPLITS[model.estimator.split_].format(
-        column=column, file=plan.validation and plan.validation.name
-    )
+    split = "folds" if copies is not None else model.estimator.split_
+    summary.split, column = split, table.names[roles.group or roles.time or 0]
+    summary.scored_on = _SPLITS[split].format(column=column, file=plan.validation and plan.validation.name)
     record_scores(summary, outcome)
     importance = dict(zip(X, model.estimator.feature_importances_.tolist(), strict=True))
     summary.notes += _warnings(summary, importance)
