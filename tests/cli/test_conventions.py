@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -128,3 +129,34 @@ def test_a_closed_pipe_ends_the_command_quietly(start, houses):
         assert process.stdout.readline() == "town,prediction\n"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == ("", 141)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train houses.csv -t price -o test.csv", "a name for data"),
+        ("evaluate price.rvn houses.csv --report test.xlsx", "a name for data"),
+        ("train houses.csv -t price --validation ./houses.csv", "is the training file"),
+        ("train houses.csv -t price --group ''", "has no column ''"),
+        ("predict price.rvn houses.csv -o out.html", "not as .html"),
+        ("predict price.rvn houses.csv -o out.parquet.gz", "not as .parquet.gz"),
+    ],
+)
+def test_a_mix_up_of_arguments_is_refused(ranvier, command, message):
+    assert message in ranvier(command, code=2).stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Links need privileges there.")
+def test_a_loop_of_links_cannot_be_written(ranvier):
+    Path("loop").symlink_to("loop")
+    assert "cannot be written" in ranvier("predict price.rvn houses.csv -o loop", code=2).stderr
+
+
+def test_an_infinite_target_is_named_by_its_line(ranvier, houses):
+    houses.assign(price=["inf", *houses["price"][1:]]).to_csv("odd.csv", index=False)
+    for command in ("train odd.csv -t price", "evaluate price.rvn odd.csv"):
+        assert "line 2, column 'price': the value is infinite" in ranvier(command, code=1).stderr
+
+
+def test_a_score_on_the_training_file_says_so(ranvier):
+    assert "Scores on training rows are too good" in ranvier("evaluate price.rvn houses.csv").stdout

@@ -159,7 +159,8 @@ def test_a_letor_file_means_ranking_and_fixes_the_width_of_later_ones(ranvier, s
         f"{r.grade} qid:{r.q} 0:{r.b} 1:{r.a} 2:{r.b} #docid = D{r.doc}\n" for r in searches.itertuples()
     ]
     Path("s.txt").write_text("".join(lines))
-    assert ranvier(f"train s.txt --validation s.txt {QUICK}").json["task"] == "ranking"
+    Path("v.txt").write_text("".join(lines))
+    assert ranvier(f"train s.txt --validation v.txt {QUICK}").json["task"] == "ranking"
     frame = ranvier("predict s.rvn -", stdin="0 qid:5 1:0.1 #docid = A\n0 qid:5 1:0.9 #docid = B\n").frame
     assert frame[["qid", "docid", "rank"]].values.tolist() == [[5, "A", 2], [5, "B", 1]]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ranvier.cli.mistakes import UsageError, check_paths, say
+from ranvier.cli.mistakes import UsageError, check_paths, refuse_data_names, say
 from ranvier.cli.model import Model
 from ranvier.cli.report import write_report
 from ranvier.cli.roles import find_column
@@ -25,6 +25,7 @@ def run_evaluate(
     as_json: bool,
 ) -> None:
     check_paths([path, data], [report])
+    refuse_data_names(report)
     model = Model.load(path)
     summary, counts, scores, known = model.summary, Rows([], []), [], []
     with progress("Scoring"), open_table(data, model.options(options)) as table:
@@ -43,6 +44,10 @@ def run_evaluate(
         raise UsageError(f"The model predicts {scores[0].shape[1]} values a row. Give a --target for each.")
     actual = [np.concatenate(parts) for parts in zip(*known, strict=True)]
     outcome = model.outcome(actual[: len(summary.target)], np.concatenate(scores), actual[-1])
+    if (summary.data, summary.rows) == (Path(table.name).name, len(actual[0])) and str(data) != "-":
+        table.notes.append(
+            "This has the training file's name and length. Scores on training rows are too good"
+        )
     summary.data, summary.rows, summary.skipped = Path(table.name).name, len(actual[0]), dict(counts.skipped)
     summary.notes, summary.split, summary.scored_on = table.notes + counts.remarks(), None, None
     record_scores(summary, outcome)

@@ -60,6 +60,15 @@ def say(message: str) -> None:
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
+def refuse_data_names(*paths: Path | None) -> None:
+    """A model or report under a data file's name is a mix-up of arguments, which could destroy that file."""
+    for path in paths:
+        if path and path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet"):
+            raise UsageError(
+                f"{path} is a name for data. End a model's name in .rvn, and a report's in .html."
+            )
+
+
 def check_paths(inputs: Sequence[Path | None], outputs: Sequence[Path | None]) -> None:
     """Refuse, before any work is done, an input that is absent or an output that cannot be written."""
     read = [path for path in inputs if path and str(path) != "-"]
@@ -80,12 +89,14 @@ def check_paths(inputs: Sequence[Path | None], outputs: Sequence[Path | None]) -
             raise UsageError("This output needs a file name, not -.")
         if path.is_file() and any(os.path.samestat(path.stat(), other) for other in taken):
             raise UsageError(f"{path} is an input, and is never written over. Choose another name.")
-        if path.resolve() in map(Path.resolve, written[:number]):
+        if os.path.realpath(path) in map(os.path.realpath, written[:number]):
             raise UsageError(f"{path} is given for two outputs. Choose another name.")
         try:
             if path.is_dir() or (path.exists() and not os.access(path, os.W_OK)):
                 code = errno.EISDIR if path.is_dir() else errno.EACCES
                 raise OSError(code, os.strerror(code))
+            with suppress(FileNotFoundError):
+                path.stat()  # Fails on a loop of links.
             if path.is_file() or not path.exists():
                 tempfile.TemporaryFile(dir=path.resolve().parent).close()
         except OSError as error:

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ from ranvier.metrics import Queries
 Batch = dict[str, NDArray[Any]]
 
 _BATCH_VALUES = 1 << 21
+_OTHER_FORMAT = re.compile(r"(?i)\.(xlsx?|ods|jsonl?|html?|rvn|zip|parquet(?=\.gz))(\.gz)?$")
 
 
 def run_predict(
@@ -36,8 +38,8 @@ def run_predict(
     interval: float | None,
 ) -> None:
     output = None if str(output) == "-" else output
-    if output and output.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".rvn"):
-        raise UsageError(f"Predictions are written as .csv, .tsv, .gz or .parquet, not as {output.suffix}.")
+    if output and (ending := _OTHER_FORMAT.search(output.name)):
+        raise UsageError(f"Predictions are written as .csv, .tsv, .gz or .parquet, not as {ending[0]}.")
     check_paths([path, data], [output])
     model = Model.load(path)
     if probabilities and not model.summary.classes:

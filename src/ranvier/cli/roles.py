@@ -41,7 +41,7 @@ class Roles:
     def of(cls, table: Table, plan: Plan) -> "Roles":
         def optional(role: str) -> int | None:
             fixed = table.roles.get(role) if role != "query" or plan.task in (None, "ranking") else None
-            name = getattr(plan, role) or (fixed[0] if fixed else None)
+            name = fixed[0] if fixed and getattr(plan, role) is None else getattr(plan, role)
             return None if name is None else find_column(table, name, f"--{role}")
 
         names = plan.targets or table.roles.get("target")

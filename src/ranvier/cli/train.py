@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import ranvier as rv
 from ranvier.cli.copies import originals
 from ranvier.cli.evaluate import record_scores
-from ranvier.cli.mistakes import check_paths, say
+from ranvier.cli.mistakes import UsageError, check_paths, refuse_data_names, say
 from ranvier.cli.model import Model, Reading
 from ranvier.cli.plan import Plan
 from ranvier.cli.report import write_report
@@ -39,6 +39,9 @@ def run_train(
 ) -> None:
     output = output or _free_name(data)
     check_paths([data, plan.validation], [output, report])
+    refuse_data_names(output, report)
+    if plan.validation and data.exists() and plan.validation.exists() and data.samefile(plan.validation):
+        raise UsageError("--validation is the training file, so no row would be held out. Give another file.")
     named = tuple(name for name in plan.targets if not name.isdecimal() or is_year(name))
     with progress("Reading"), open_table(data, replace(options, names=named)) as table:
         roles = Roles.of(table, plan)

@@ -166,6 +166,9 @@ def _convert(
                     f"or --type {shown(f'{column.name}=category')}."
                 )
             raise ValueError(f"{block.place(kept[unread[0]])}, column {shown(column.name)}: {problem}")
+        if place in required and column.kind == "number" and (infinite := np.isinf(values)).any():
+            where = f"{block.place(kept[infinite.argmax()])}, column {shown(column.name)}"
+            raise ValueError(f"{where}: the value is infinite. Correct or empty the cell.")
         if len(unread):
             rows.unreadable[column.name] = len(unread)
         if unknown and not training:

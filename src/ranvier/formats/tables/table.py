@@ -175,7 +175,9 @@ def sample_rows(columns: int) -> int:
 
 def suggestion(name: str, known: Sequence[str]) -> str:
     folded = {fold(candidate): candidate for candidate in known}
-    close = difflib.get_close_matches(fold(name), folded, 1) or [key for key in folded if fold(name) in key]
+    close = difflib.get_close_matches(fold(name), folded, 1) or [
+        key for key in folded if name and fold(name) in key
+    ]
     return f"Did you mean {shown(folded[close[0]])}?" if close else listing(known)
 
 

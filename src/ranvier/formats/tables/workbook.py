@@ -30,7 +30,9 @@ class SheetTable(DelimitedTable):
                 sheet, self._top, self._rows = _choose(name, book, options)
                 others = len(book.sheet_names) - 1
         except CalamineError as error:
-            raise ValueError(f"{name} cannot be read as a workbook: {error}.") from None
+            raise ValueError(
+                f"{name} cannot be read as a workbook: {error}. If it is a zip archive, unpack it first."
+            ) from None
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(
             [
