@@ -271,6 +271,7 @@ def test_a_last_row_that_only_resembles_totals_is_data(read, end):
 
 
 def test_blank_lines_are_counted_unless_quoted_or_last(read):
+    assert read("x,y\n\n1,a\n\n\n3,c\n\n").skipped == {"empty row": 3}
     assert read('x,y\n1,"a\n\nb"\n\n3,c\n\n\n').skipped == {"empty row": 1}
 
 

@@ -163,7 +163,10 @@ class DelimitedTable(Table):
         """How many lines DuckDB passes over, apart from those that end the file."""
         if "\n\n" not in text and not text.startswith("\n"):
             return 0
-        return sum(not row for _, row in self._records(text.rstrip("\n") if last else text))
+        text = text.rstrip("\n") if last else text
+        if '"' in text:
+            return sum(not row for _, row in self._records(text))
+        return text.split("\n")[:-1].count("")
 
     def _suspect_sql(self, cells: Sequence[str], last: bool) -> str:
         """SQL that is 1 for a row that may not be plain data, 2 for the end mark, and otherwise 0."""
