@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ranvier.engine.blueprint import Blueprint
-from ranvier.engine.data import MAX_ROWS
 from ranvier.formats.stored import graphs, hints
 from ranvier.formulas.activations import Activation
 from ranvier.formulas.arguments import check_count
@@ -171,11 +170,6 @@ def _trainer(**state: Any) -> Trainer:
     _check_vectors(vectors, network.n_parameters, network.dtype)
     hints.check_fields(History, state["history"])
     hints.check_fields(Best, best | {"network": network} if best else {})
-    if (
-        state["progress"]["batch"] >= MAX_ROWS // 2
-        or state["progress"]["batch"] * (settings["batch_size"] or 1) >= 2**62
-    ):
-        raise ValueError("The place in the epoch lies beyond any data.")
     trainer = Trainer.__new__(Trainer)
     trainer.__setstate__(state)
     return trainer
