@@ -40,11 +40,12 @@ def draw(random):
     def between(low, high):
         return round(np.exp(random.uniform(np.log(low), np.log(high))))
 
-    # Size is drawn first, and then kept, so that the limits above do not weed out the large cases.
-    rows, widest = between(100, 5e6), between(3, 2048)
+    # The network's size is drawn first and kept, so that the limits above do not weed out wide and deep ones.
+    widest, hidden_layers = between(3, 2048), random.integers(8)
     for _ in range(200):
+        rows = between(100, 5e6)
         loss, is_sparse = str(random.choice(LOSSES)), random.random() < 0.1
-        hidden = [between(max(3, widest / 4), widest) for _ in range(random.integers(8))]
+        hidden = [between(max(3, widest / 4), widest) for _ in range(hidden_layers)]
         inputs = between(1_000, 20_000) if is_sparse else between(3, widest)
         outputs = between(3, 50) if loss == "multiclass_log_loss" or random.random() < 0.3 else 1
         workload = Workload(

@@ -89,6 +89,8 @@ def measure(workload, train, predict, seconds, untrained=None, time_prediction=F
     train(1)
     first = _timed(train, 1)
     epochs = max(1, int(seconds / first))
+    if epochs > 2:  # a first estimate is too low where a call has a fixed cost
+        epochs = max(1, int(epochs * seconds / _timed(train, epochs)))
     times = [first] if first > 3 * seconds else [_timed(train, epochs) / epochs for _ in range(3)]
     predicted = workload.rows / min(_timed(predict, X) for _ in range(3)) if time_prediction else None
     return Result(workload.rows / min(times), before, workload.error(predict(X[:2000])), predicted)

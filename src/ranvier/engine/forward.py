@@ -9,8 +9,8 @@ from ranvier.engine.circuit import FEW_ROWS
 from ranvier.engine.data import Data, as_inputs
 from ranvier.engine.sweep import Request, RowSweep, Sweeper
 
-#: Up to this many rows and multiply-adds, copying costs less than binding, and threads cannot help.
-_SMALL_ROWS, _SMALL_COST = 64, 3_000_000
+#: Up to this many rows, values and multiply-adds, copying costs less than binding, and threads cannot help.
+_SMALL_ROWS, _SMALL_VALUES, _SMALL_COST = 1024, 1 << 15, 3_000_000
 
 
 class _BatchSweep(RowSweep):
@@ -29,7 +29,9 @@ class Forward:
 
     def __init__(self, sweeper: Sweeper, request: Request) -> None:
         self._sweeper, self._request, self._width = sweeper, request, sweeper.blueprint.widths[0]
-        self._most_rows = min(_SMALL_ROWS, int(_SMALL_COST / sweeper.blueprint.cost()))
+        self._most_rows = min(
+            _SMALL_ROWS, _SMALL_VALUES // self._width, int(_SMALL_COST / sweeper.blueprint.cost())
+        )
         #: For each small shape and type that has come: the rows that its programs have room for, and the idle ones.
         self._pools: dict[object, tuple[int, list[_BatchSweep]]] = {}
 

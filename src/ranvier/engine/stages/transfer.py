@@ -1,6 +1,7 @@
 """Stages that move rows between the caller's arrays and a block, and that total a column."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -55,33 +56,32 @@ class Gather(Stage):
             lanes: code.variable(code.constant(0, Type("i", element.bits, lanes)))
             for lanes in (1, code.lanes)
         }
-        # With no order, `end` is zero. Reading that in the order's place saves a branch for each row.
-        places = replace(order.first, address=is_ordered.choose(order.first.address, end.first.address))
-        last_place, distance = (
-            (end.scalar - 1).at_least(0),
-            (code.integer(_BYTES_AHEAD) // (width * size + LINE)) + 1,
-        )
+        last_place, distance = end.scalar - 1, code.integer(_BYTES_AHEAD) // (width * size + LINE) + 1
 
-        def source_row(place: Value) -> Pointer:
-            return source.row(places[place.at_most(last_place)] + is_ordered.choose(0, place))
+        def each_row(condition: Value) -> Iterator[tuple[Pointer, Pointer | None, Pointer]]:
+            """Emit the loops over rows: each with a row to prefetch, unless the processor can foresee that."""
+            with code.when(condition & is_ordered), code.loop(0, span.size) as row:
+                later = order.first[(first + row + distance).at_most(last_place)]
+                yield source.row(order.first[first + row]), source.row(later), out.row(row)
+            with code.when(condition & ~is_ordered), code.loop(0, span.size) as row:
+                yield source.row(first + row), None, out.row(row)
 
-        def copy(values: Value, to: Pointer) -> None:
+        def copy(values: Value, to: Pointer, ahead: Pointer | None) -> None:
+            if ahead is not None:
+                code.prefetch(ahead)
             to[0] = converted = _widened(values).to(element)
             flaws[values.type.lanes].value |= (converted - converted).as_kind("i")
 
         for lanes, condition in ((code.lanes, by_vector), (1, ~by_vector & ~by_part)):
-            with code.when(condition), code.loop(0, span.size) as row:
-                values, ahead, to = source_row(first + row), source_row(first + row + distance), out.row(row)
+            for values, ahead, to in each_row(condition):
                 with code.loop(0, width, lanes) as column:
                     start = column.at_most(width - lanes)  # the last vector overlaps, so as not to overrun
                     offset = start * (source.column_stride if lanes == 1 else size)
-                    code.prefetch(ahead.moved(offset))
-                    copy(values.moved(offset).vector(0, lanes), to + start)
+                    copy(values.moved(offset).vector(0, lanes), to + start, ahead and ahead.moved(offset))
         if takes_parts:
             is_real = code.lane_numbers(INT32) < width.to(INT32).broadcast()
-            with code.when(by_part), code.loop(0, span.size) as row:
-                code.prefetch(source_row(first + row + distance))
-                copy(code.load_where(is_real, source_row(first + row)), out.row(row))
+            for values, ahead, to in each_row(by_part):
+                copy(code.load_where(is_real, values), to, ahead)
         with code.when(flaws[1].value.differs(0) | code.any_lane(flaws[code.lanes].value.differs(0))):
             alarm.first[0] = np.nan
 
