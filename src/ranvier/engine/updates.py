@@ -20,7 +20,7 @@ from ranvier.formulas.expr import Expr, Operand, variable
 from ranvier.formulas.graph import Graph
 
 #: A gradient that is not stored is made in panels of about this size, each used while it is in the cache.
-_PANEL_BYTES = 1 << 14
+_PANEL_BYTES = 1 << 16
 
 
 class Recipe(NamedTuple):
