@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import ranvier as rv
-from ranvier.estimators.tabular.splits import dealt_folds
+from ranvier.estimators.tabular.splits import copy_groups, dealt_folds
 
 small = pytest.mark.usefixtures("small_recipe")
 
@@ -40,7 +40,7 @@ def test_groups_keep_repeated_customers_out_of_the_scores():
     X = pd.DataFrame(random.normal(size=(80, 4))[customer]).assign(who=[f"c{i}" for i in customer])
     y = random.normal(size=80)[customer]
     model = rv.TabularRegressor(random_state=0)
-    assert model.fit(X, y).oof_scores_["r2"] > 0.8
+    assert model.fit(X.assign(visit=np.arange(800) % 10), y).oof_scores_["r2"] > 0.8
     assert model.fit(X, y, groups="who").oof_scores_["r2"] < 0.1
     assert model.split_ == "groups"
 
@@ -98,3 +98,11 @@ def test_nothing_is_learned_from_rows_of_zero_weight(customers):
 def test_a_split_that_cannot_work_is_explained(options, message):
     with pytest.raises(ValueError, match=message):
         rv.TabularClassifier().fit({"x": np.arange(6.0)}, [0, 1] * 3, **options)
+
+
+@small
+def test_copies_of_a_row_are_held_out_together_but_coincidences_are_not():
+    random = np.random.default_rng(0)
+    X, y = np.tile(random.normal(size=(150, 5)), (4, 1)), np.tile(random.normal(size=150), 4)
+    assert rv.TabularRegressor(random_state=0).fit(X, y).oof_scores_["r2"] < 0.1
+    assert copy_groups(random.integers(4, size=(600, 4)).astype(np.float32)) is None

@@ -10,6 +10,7 @@ from ranvier.encoding.table import Floats, Rows
 #: More held-out rows than this tell little more, and are of more use in training.
 MOST_HELD = 20_000
 LATEST_SHARE = 0.2
+_MANY_COPIES, _FEWEST_ORIGINALS = 0.25, 30
 
 
 class Fold(NamedTuple):
@@ -73,3 +74,29 @@ def latest_folds(time: Floats, groups: Rows | None, members: int, random: np.ran
 def given_folds(training: int, validation: int, members: int, random: np.random.Generator) -> list[Fold]:
     """Every member trains on the first rows, and is validated on those that follow."""
     return [Fold(np.arange(training), training + random.permutation(validation))] * members
+
+
+def copy_groups(inputs: Any) -> Rows | None:
+    """Equal rows as groups, if the table is full of copies, as after oversampling or a join.
+
+    Rows that would be equal as often with the columns shuffled apart are coincidences, and new data has them too.
+    """
+    if not isinstance(inputs, np.ndarray):
+        return None
+    random = np.random.default_rng(0)
+    factors = random.normal(size=inputs.shape[1])
+
+    def keys_of(matrix: NDArray[Any]) -> Floats:
+        keys = np.zeros(len(matrix))
+        for column, factor in zip(matrix.T, factors, strict=True):
+            keys += factor * column
+        return keys
+
+    keys = keys_of(inputs)
+    if len(np.unique(keys)) > (1 - _MANY_COPIES) * len(keys):
+        return None
+    _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
+    shuffled = random.permuted(inputs[first[:MOST_HELD]], axis=0)
+    return (
+        groups if len(np.unique(keys_of(shuffled))) >= max(_FEWEST_ORIGINALS, 0.98 * len(shuffled)) else None
+    )

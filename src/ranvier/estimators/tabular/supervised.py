@@ -15,7 +15,7 @@ from ranvier.estimators.tabular.base import Progress, TabularModel
 from ranvier.estimators.tabular.ensemble import Ensemble
 from ranvier.estimators.tabular.member import Task
 from ranvier.estimators.tabular.recipe import Recipe, choose_recipe
-from ranvier.estimators.tabular.splits import Fold, dealt_folds, given_folds, latest_folds
+from ranvier.estimators.tabular.splits import Fold, copy_groups, dealt_folds, given_folds, latest_folds
 
 _MOST_ROWS_TO_MERGE = 200
 
@@ -89,11 +89,16 @@ class SupervisedModel(TabularModel, ABC):
         if len(data.y) < 2:
             raise ValueError("X has only 1 sample to learn from. At least 2 different rows are needed.")
         recipe = recipe.for_rows(len(data.y))
-        if given is None:
+        encoding, inputs = self._encode(data.table, recipe, None if given is None else given.table)
+        if given is None and groups is None and time is None:
+            split, folds = (
+                "folds",
+                dealt_folds(targets.strata, copy_groups(inputs), recipe.folds, recipe.members, random),
+            )
+        elif given is None:
             split, folds = _split(table, data, targets.strata, groups, time, recipe, random)
         else:
             split, folds = "validation", given_folds(len(data.y), len(given.y), recipe.members, random)
-        encoding, inputs = self._encode(data.table, recipe, None if given is None else given.table)
         ensemble = Ensemble(inputs, encoding, targets.task, recipe, folds)
         with self._trained(ensemble, random, deadline, progress):
             rows, outputs = ensemble.held_outputs(self._threads())
@@ -197,8 +202,7 @@ def _split(
         if len(labels) < 2:
             raise ValueError("groups has only one group, so none can be held out. Leave it out, or use time.")
     if time is None:
-        folds = dealt_folds(strata, codes, recipe.folds, recipe.members, random)
-        return "folds" if groups is None else "groups", folds
+        return "groups", dealt_folds(strata, codes, recipe.folds, recipe.members, random)
     source = column(time, "time")
     moments = read_floats(*source, "number" if infer_kind(*source) == "number" else "date")
     if missing := np.isnan(moments).sum():
