@@ -114,7 +114,9 @@ def test_query_ids_of_any_type_are_numbered_by_first_appearance(qid):
     assert list(queries.ids) == list(qid)[:2]
 
 
-@pytest.mark.parametrize("weights", [[3, 1], [3, 1, 3, 1], {"a": 1, "b": 3}])
+@pytest.mark.parametrize(
+    "weights", [[3, 1], [3, 1, 3, 1], {"a": 1, "b": 3}, pd.Series({"a": 1, "b": 3}), pd.Series([3, 1])]
+)
 def test_weights_come_per_query_per_row_or_by_id(weights):
     assert metrics.pairwise_accuracy([1, 1, 0, 0], [1, 0, 0, 1], list("baba"), weights=weights) == 0.75
 
@@ -141,3 +143,9 @@ def test_weights_come_per_query_per_row_or_by_id(weights):
 def test_bad_arguments_are_named(change, message):
     with pytest.raises(ValueError, match=message):
         metrics.ndcg(**{"y": [0, 1, 2], "scores": [0, 1, 2], "qid": list("aaa")} | change)
+
+
+@pytest.mark.parametrize("qid", [[1, 1, 0], pd.to_datetime([1, 1, 0]), [(1, "a"), (1, "a"), (0, "a")]])
+def test_weights_from_groupby_go_to_their_own_queries(qid):
+    frame = pd.DataFrame({"qid": qid, "weight": [3, 3, 1]})
+    assert Queries(frame[["qid"]]).weights(frame.groupby("qid")["weight"].first()).tolist() == [3, 1]

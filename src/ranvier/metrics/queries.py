@@ -24,6 +24,7 @@ class Queries:
     def __init__(self, qid: Any) -> None:
         # NumPy would turn the list [1, "1"] into one id, and a list of tuples into a matrix.
         ids = np.fromiter(qid, object) if isinstance(qid, list | tuple) else np.asarray(qid)
+        ids = ids[:, 0] if ids.shape[1:] == (1,) else ids
         if ids.ndim != 1 or not len(ids):
             raise ValueError(f"qid must hold one query id per row, but its shape is {ids.shape}.")
         # Rows usually come query by query, and then only the first of each run needs looking up.
@@ -83,7 +84,7 @@ class Queries:
             if absent := [key for key in self.ids.tolist() if key not in weights]:
                 raise ValueError(f"The query weights have no entry for query {absent[0]!r}.")
             weights = [weights[key] for key in self.ids.tolist()]
-        given = np.asarray(weights, np.float64)
+        given = np.asarray(self._by_index(weights), np.float64)
         if not (np.isfinite(given) & (given >= 0)).all():
             raise ValueError("Query weights must be finite and not negative.")
         if given.shape == self.sizes.shape:
@@ -98,6 +99,13 @@ class Queries:
             query = self.ids.tolist()[self.codes[np.argmax(differs)]]
             raise ValueError(f"The rows of query {query!r} differ in weight. A query has one weight.")
         return first
+
+    def _by_index(self, weights: Any) -> Any:
+        """A pandas Series indexed by query id, as `groupby` gives, is in sorted order and not in ours."""
+        if not (hasattr(weights, "loc") and len(weights) == len(self) < len(self.codes)):
+            return weights
+        ids = list(self.ids)
+        return weights.loc[ids] if weights.index.is_unique and weights.index.isin(ids).all() else weights
 
     def _grouped(self, rows: Indices) -> Indices:
         codes = self.codes[rows]
