@@ -204,3 +204,51 @@ def test_bins_can_stand_in_for_the_scaled_value():
     encoding = fit({"many": np.arange(ROWS), "two": np.arange(ROWS) % 2}, scale_binned=False)
     assert [column.reason for column in encoding.columns] == ["binned", "scaled"]
     assert len(encoding.inputs) == 2
+
+
+@pytest.mark.parametrize("build", [dict, pd.DataFrame])
+def test_names_that_read_alike_are_refused(build):
+    with pytest.raises(ValueError, match="2 columns whose name reads '1'"):
+        fit(build({1: [1, 2], "1": [4, 3]}))
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (["01234", "99999"], [1234, 99999]),
+        (["1.0", "2.50"], [1, 2.5]),
+        ([False, True], [0.0, 1.0]),
+        ([0, 1], [Decimal("0.00"), True]),
+        (pd.to_datetime(["2020-01-01", "2021-01-01"]).tolist(), np.array(["2020", "2021"], "M8[ns]")),
+    ],
+)
+def test_a_category_is_found_after_its_type_changes(first, later):
+    encoding = fit_encoding({"c": first * 2}, Resolution(), "c")
+    assert encoding.transform({"c": later})[:, 0].tolist() == [0, 1]
+
+
+def test_a_category_is_not_guessed():
+    encoding = fit_encoding({"c": ["01", "001", "02", str(2**53), "1e" + "9" * 30] * 2}, Resolution(), 0)
+    assert (encoding.transform({"c": [1, "2", 2**53 + 1, None]}) == -1).all()
+
+
+@pytest.mark.parametrize("key", [0.5, True, -1, [2]])
+def test_categorical_must_give_a_column(key):
+    with pytest.raises(ValueError, match="not the name or position"):
+        fit_encoding(np.eye(2), Resolution(), key)
+
+
+def test_periods_are_dates_and_the_widest_integers_are_numbers():
+    months = pd.period_range("2020", periods=ROWS, freq="M")
+    assert fit(pd.DataFrame({"t": months})) == fit({"t": months.to_timestamp()})
+    assert fit(pl.DataFrame({"n": [1, None, 3]}, {"n": pl.Int128})) == fit({"n": [1, None, 3]})
+
+
+def test_text_among_dates_is_named():
+    with pytest.raises(ValueError, match=r"'day' holds dates, but row 20 .* '2020-02-30'"):
+        fit({"day": [*(f"2020-01-{day}" for day in range(10, 30)), "2020-02-30"]})
+
+
+def test_bins_keep_the_order_of_numbers_next_to_zero():
+    encoding = fit({"p": [0, 1e-320, 1e-310, 0.1, 0.5, 1]})
+    assert (np.diff(encoding.transform({"p": [0, 5e-321, 5e-311, 0.05, 0.7]}), axis=0) >= 0).all()

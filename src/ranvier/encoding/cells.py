@@ -5,8 +5,10 @@ from __future__ import annotations
 import datetime as dt
 import math
 import re
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Context, Decimal
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -22,8 +24,10 @@ _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.ASCII)
 _DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d", re.ASCII)
 _ZERO_PADDED = re.compile(r"0\d+")
+# Long enough for any code, and an absurd exponent gives infinity and not an error.
+_EXACT = Context(prec=400, traps=[])
 
-# A column with this share of numbers, and this many distinct ones, is a numeric column with a typo.
+# A column with this share of numbers or dates, and this many distinct ones, is such a column with a typo.
 # Codes such as "1", "2", "3+" stay below one limit or the other.
 _MOSTLY, _MANY = 0.8, 8
 
@@ -81,6 +85,7 @@ def as_date(cell: Any) -> float | None:
             return None
     if is_missing(cell) or (isinstance(cell, str) and math.isnan(_WORDS.get(cell.strip().lower(), 0))):
         return math.nan
+    cell = getattr(cell, "start_time", cell)  # pandas' Period
     if isinstance(cell, np.datetime64):
         return float((cell - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
     if isinstance(cell, dt.datetime):
@@ -89,7 +94,7 @@ def as_date(cell: Any) -> float | None:
 
 
 def infer_kind(table: Table, index: int) -> Kind:
-    """What a column holds. Numbers with a few words among them are refused, not made into categories."""
+    """What a column holds. Numbers or dates with a few words among them are refused, not made into categories."""
     storage = table.storage(index)
     if storage != "object":
         return storage
@@ -99,16 +104,17 @@ def infer_kind(table: Table, index: int) -> Kind:
         return "category"
     if None not in numbers:
         return "number"
-    if all(as_date(cell) is not None for cell in cells):
+    if None not in (dates := [as_date(cell) for cell in cells]):
         return "date"
     counts = np.bincount(places)
-    is_text = np.array([number is None for number in numbers])
-    is_number = np.array([number is not None and not math.isnan(number) for number in numbers])
-    if is_number.sum() >= _MANY and counts[is_number].sum() >= _MOSTLY * counts[is_number | is_text].sum():
-        raise ValueError(
-            f"{_misfit(table, index, 'number', cells, places, numbers)} "
-            "If its values are codes, give it a categorical type or list it in `categorical`."
-        )
+    readings: dict[Kind, list[float | None]] = {"number": numbers, "date": dates}
+    for kind, values in readings.items():
+        is_text, fits = np.array([value is None for value in values]), ~np.isnan(np.array(values, float))
+        if fits.sum() >= _MANY and counts[fits].sum() >= _MOSTLY * counts[fits | is_text].sum():
+            raise ValueError(
+                f"{_misfit(table, index, kind, cells, places, values)} "
+                "If its values are codes, give it a categorical type or list it in `categorical`."
+            )
     return "category"
 
 
@@ -123,12 +129,39 @@ def read_floats(table: Table, index: int, kind: Kind) -> Floats:
     return np.array(values, dtype=np.float64)[places]
 
 
-def read_texts(table: Table, index: int) -> tuple[list[str], Rows]:
-    """A column's distinct categories, and each row's place among them."""
+def read_texts(table: Table, index: int, known: Collection[str] = ()) -> tuple[list[str], Rows]:
+    """A column's distinct categories, and each row's place among them.
+
+    A cell that is not text is the one `known` category that spells its value, if there is one. A reader that
+    guesses types turns "01234" into 1234 in one batch and not in another, and True into 1.0.
+    """
     cells, places = table.distinct(index)
+    texts = [as_text(cell) for cell in cells]
+    strays = [
+        at for at, cell in enumerate(cells) if known and not isinstance(cell, str) and texts[at] not in known
+    ]
+    if any(texts[at] for at in strays):
+        spellings = _spellings(known)
+        for at in strays:
+            texts[at] = spellings.get(_value(texts[at]), texts[at])
     seen: dict[str, int] = {}
-    merged = np.array([seen.setdefault(as_text(cell), len(seen)) for cell in cells], dtype=np.intp)
+    merged = np.array([seen.setdefault(text, len(seen)) for text in texts], dtype=np.intp)
     return list(seen), merged[places]
+
+
+def _spellings(texts: Collection[str]) -> dict[object, str]:
+    """For each number or date that exactly one of the distinct `texts` spells, that text."""
+    values = [_value(text) for text in texts]
+    counts = Counter(values)
+    return {v: text for v, text in zip(values, texts, strict=True) if v is not None and counts[v] == 1}
+
+
+def _value(text: str) -> object:
+    if _NUMBER.fullmatch(lower := text.strip().lower()):
+        return _EXACT.create_decimal(lower)
+    if _DATE.match(lower) and (seconds := as_date(text)) is not None:
+        return "date", seconds
+    return {"false": 0, "true": 1}.get(lower)
 
 
 def _misfit(

@@ -98,8 +98,8 @@ class Encoding:
     def _read(self, table: Table, source: int, column: int) -> Floats:
         if self.columns[column].kind != "category":
             return read_floats(table, source, self.columns[column].kind)
-        texts, places = read_texts(table, source)
         codes = self._codes[column]
+        texts, places = read_texts(table, source, codes)
         return np.array([codes.get(text, -1) for text in texts], dtype=np.float64)[places]
 
     @cached_property

@@ -40,7 +40,7 @@ class Resolution:
     level_rows: int = 2
 
 
-def fit_encoding(X: Any, resolution: Resolution, categorical: Iterable[str | int] = ()) -> Encoding:
+def fit_encoding(X: Any, resolution: Resolution, categorical: Any = None) -> Encoding:
     """Decide what each column is and how it reaches the network.
 
     The columns that `categorical` gives, by name or position, are categories whatever they hold.
@@ -48,7 +48,7 @@ def fit_encoding(X: Any, resolution: Resolution, categorical: Iterable[str | int
     table = Table.of(X)
     if not len(table):
         raise ValueError("X has no rows to learn from.")
-    forced = {_place(table, key) for key in ([categorical] if isinstance(categorical, str) else categorical)}
+    forced = categorical_places(table, categorical)
     if table.is_sparse and len(table.names) > SPARSE_WIDTH:
         if forced:
             raise ValueError(f"A sparse matrix of over {SPARSE_WIDTH} columns cannot have categorical ones.")
@@ -71,10 +71,17 @@ def fit_encoding(X: Any, resolution: Resolution, categorical: Iterable[str | int
     return Encoding(tuple(columns), plain, tables, table.named)
 
 
-def _place(table: Table, key: str | int) -> int:
+def categorical_places(table: Table, keys: Any) -> set[int]:
+    """The columns that `keys` gives: None, one name or position, or any collection of them."""
+    if isinstance(keys, str) or not isinstance(keys, Iterable):
+        keys = () if keys is None else [keys]
+    return {_place(table, key) for key in keys}
+
+
+def _place(table: Table, key: Any) -> int:
     if str(key) in table.names:
         return table.names.index(str(key))
-    if isinstance(key, bool | np.bool_ | str) or not 0 <= key < len(table.names):
+    if isinstance(key, bool) or not isinstance(key, int | np.integer) or not 0 <= key < len(table.names):
         raise ValueError(f"categorical has {key!r}, which is not the name or position of a column of X.")
     return int(key)
 
@@ -154,12 +161,13 @@ def _fit_scale(index: int, values: Floats, resolution: Resolution, cycle: Cycle 
 
 def _edges(values: Floats, bins: int) -> Floats:
     """Edges among the values, with about as many rows between each two."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= bins + 1:
-        return distinct
-    # A very common value, such as zero, must not use up the bins of the others.
-    ranks = np.cumsum(np.minimum(counts, -(-len(values) // bins)))
-    return np.unique(distinct[np.searchsorted(ranks, np.linspace(0, ranks[-1], bins + 1))])
+    edges, counts = np.unique(values, return_counts=True)
+    if len(edges) > bins + 1:
+        # A very common value, such as zero, must not use up the bins of the others.
+        ranks = np.cumsum(np.minimum(counts, -(-len(values) // bins)))
+        edges = np.unique(edges[np.searchsorted(ranks, np.linspace(0, ranks[-1], bins + 1))])
+    # The slope across a narrower bin would be infinite.
+    return np.delete(edges, 1 + np.flatnonzero(edges[1:] < edges[:-1] + np.finfo(float).tiny))
 
 
 def _fit_sparse(table: Table) -> Encoding:

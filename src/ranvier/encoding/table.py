@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -54,6 +54,9 @@ class Table:
             raise ValueError(
                 f"X has 0 feature(s) (shape=({len(table)}, 0)) while a minimum of 1 is required."
             )
+        if table.named and len(set(table.names)) < len(table.names):
+            ((name, times),) = Counter(table.names).most_common(1)
+            raise ValueError(f"X has {times} columns whose name reads {name!r}. Give each its own name.")
         return table
 
     def __len__(self) -> int:
@@ -95,7 +98,8 @@ class Table:
         values = self._column(index)
         if isinstance(values, nw.Series):
             # pandas' nullable and Arrow-backed columns give objects, among them its own missing value.
-            series, values = values, values.to_numpy()
+            series = values.cast(nw.Float64) if values.dtype in (nw.Int128, nw.UInt128) else values
+            values = series.to_numpy()
             if values.dtype.kind == "O":
                 values = np.where(series.is_null().to_numpy(), np.array(None), values)
                 values = values.astype("M8[us]") if self.storage(index) == "date" else values

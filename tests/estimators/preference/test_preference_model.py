@@ -1,4 +1,5 @@
 import copy
+import datetime as dt
 import itertools
 
 import numpy as np
@@ -329,3 +330,22 @@ def test_bad_questions_are_refused():
         fitted.predict_proba(NAMES, {"name": ["A", "B"]})
     with pytest.raises(NotFittedError):
         clone(fitted).predict(NAMES)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        [dt.time(hour) for hour in range(8)],
+        [dt.timedelta(days) for days in range(8)],
+        np.arange(8).astype("M8[Y]"),
+        pd.period_range("2020", periods=8, freq="M"),
+    ],
+)
+def test_times_of_every_type_place_an_unseen_item_between_its_neighbours(column):
+    model = rv.PreferenceModel(random_state=0).fit({"when": column}, rankings=[[7, 5, 3, 1, 0]])
+    assert (np.diff(model.predict({"when": column})) > 0).all()
+
+
+def test_a_category_whose_type_changes_stays_one_category():
+    model = rv.PreferenceModel(categorical={"zip"}).fit({"zip": ["01234", "99999"]}, [[0, 1]])
+    assert model.partial_fit({"zip": [1234, 99999]}, [[0, 1]]).columns_[0].levels == ("01234", "99999")

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ranvier.encoding import Encoding, Resolution, Table, fit_encoding
-from ranvier.encoding.cells import infer_kind, read_texts
-from ranvier.encoding.fitting import SPARSE_WIDTH
+from ranvier.encoding.cells import as_date, as_number, as_text, infer_kind, read_texts
+from ranvier.encoding.fitting import SPARSE_WIDTH, categorical_places
 from ranvier.engine.buffers import Array
 from ranvier.engine.stages.randomness import scramble
 
@@ -29,21 +29,15 @@ def as_items(items: Any) -> Table:
 
 def categories_of(table: Table, declared: Any) -> tuple[str, ...]:
     """The columns that are categories. Items that were not compared count too, since they will be scored."""
-    keys = np.ravel(np.array(() if declared is None else declared, object)).tolist()
-    forced = [
-        table.names[key] if key in range(len(table.names)) and str(key) not in table.names else str(key)
-        for key in keys
-    ]
-    inferred = (
-        name
-        for at, name in enumerate(table.names)
-        if name not in forced and infer_kind(table, at) == "category"
+    forced = categorical_places(table, declared)
+    return tuple(
+        name for at, name in enumerate(table.names) if at in forced or infer_kind(table, at) == "category"
     )
-    return (*forced, *inferred)
 
 
-def read_columns(table: Table, names: tuple[str, ...], by_name: bool, categories: tuple[str, ...]) -> Columns:
-    by_name = by_name and table.named
+def read_columns(table: Table, known: Columns, by_name: bool, categories: tuple[str, ...]) -> Columns:
+    """The table's cells for each of the `known` columns."""
+    names, by_name = list(known), by_name and table.named
     if by_name and (absent := [name for name in names if name not in table.names]):
         raise ValueError(f"items is missing the column {absent[0]!r}, which the model was fitted on.")
     if not by_name and len(table.names) != len(names):
@@ -51,8 +45,15 @@ def read_columns(table: Table, names: tuple[str, ...], by_name: bool, categories
     columns = {}
     for place, name in enumerate(names):
         index = table.names.index(name) if by_name else place
-        is_number = table.storage(index) == "number" and name not in categories
-        columns[name] = table.floats(index) if is_number else _texts(table, index)
+        if name in categories:
+            texts, places = read_texts(table, index, set(known[name]))
+        elif table.storage(index) == "number":
+            columns[name] = table.floats(index)
+            continue
+        else:
+            cells, places = table.distinct(index)
+            texts = [_spelled(cell) for cell in cells]
+        columns[name] = np.array(texts, object)[places]
     return columns
 
 
@@ -78,7 +79,11 @@ def encode(columns: Columns, is_named: bool, categories: tuple[str, ...]) -> Enc
     return replace(fit_encoding(columns, _RESOLUTION, categories), named=is_named)
 
 
-def _texts(table: Table, index: int) -> Array:
-    texts, places = read_texts(table, index)
-    cells: Array = np.array(texts, object)[places]
-    return cells
+def _spelled(cell: Any) -> str:
+    """Text that reads back as the same number or date, which `str` of a duration or a month does not."""
+    if isinstance(cell, str):
+        return cell
+    if (number := as_number(cell)) is not None:
+        return as_text(number)
+    seconds = as_date(cell)
+    return as_text(cell) if seconds is None else str(np.datetime64(round(seconds * 1e6), "us"))

@@ -165,7 +165,7 @@ class PreferenceModel(TabularModel):
         return Comparisons(self.pairs_, self.outcomes_, self.weights_)
 
     def _with(self, table: Table) -> tuple[Columns, Array]:
-        return merged(self.items_, read_columns(table, tuple(self.items_), self.named_, self.categories_))
+        return merged(self.items_, read_columns(table, self.items_, self.named_, self.categories_))
 
     def _learn(self, table: Table, answers: Comparisons) -> dict[str, Any]:
         """The fitted attributes after these further answers."""
