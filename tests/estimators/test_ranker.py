@@ -220,3 +220,9 @@ def test_mq2008_is_ranked_far_better_than_by_chance(data_folder):
     assert (
         quick().fit(*train).score(*vali) > 0.68 > rv.metrics.ndcg(vali.y, 0 * vali.y, vali.qid, k=10) + 0.15
     )
+
+
+def test_positions_in_categorical_count_the_column_of_query_ids():
+    X = {"query": np.arange(40) // 4, "code": np.arange(40) % 4, "size": np.arange(40) % 3}
+    model = rv.TabularRanker("fast", categorical=[0, 1], random_state=0).fit(X, X["code"], qid="query")
+    assert {column.name: column.kind for column in model.columns_} == {"code": "category", "size": "number"}

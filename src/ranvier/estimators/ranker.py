@@ -9,6 +9,7 @@ import numpy as np
 
 from ranvier.encoding import Table
 from ranvier.encoding.cells import read_floats, read_texts
+from ranvier.encoding.fitting import categorical_places
 from ranvier.encoding.table import Floats, Rows
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Groups
@@ -108,7 +109,11 @@ class TabularRanker(TabularModel):
         """
         deadline, random, loss = self._deadline(), self._random(), self._loss()
         recipe = choose_recipe(self.quality, self.hidden_layer_sizes, _RECIPES)
-        sets = [self._judged(X, y, qid, sample_weight)]
+        table = Table.of(X)
+        sets = [self._judged(table, y, qid, sample_weight)]
+        # Positions are those of X, which may still hold the query ids.
+        categorical = {table.names[at] for at in categorical_places(table, self.categorical)}
+        categorical &= set(sets[0].table.names)
         if validation is not None or qid_val is not None:
             if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
                 raise ValueError(
@@ -123,7 +128,9 @@ class TabularRanker(TabularModel):
         recipe = recipe.for_rows(len(own.labels))
         recipe = replace(recipe, batch_size=_batch_rows(recipe, own.queries))
         split, folds = _split(whole.queries, len(own.queries), recipe, random)
-        encoding, inputs = self._encode(usable[0].table, recipe, *(each.table for each in usable[1:]))
+        encoding, inputs = self._encode(
+            usable[0].table, recipe, categorical, *(each.table for each in usable[1:])
+        )
         scorer = partial(_scorer, whole, self.k, self.gain)
         options = {"qid": whole.queries, "sample_weight": whole.weights}
         task = Task(loss, whole.labels, np.zeros(1), scorer, options, rows_per_query)

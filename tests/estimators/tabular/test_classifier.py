@@ -120,3 +120,16 @@ def test_no_threshold_beats_the_tuned_one(goal):
 def test_bad_input_is_named(y, options, message):
     with pytest.raises(ValueError, match=message):
         rv.TabularClassifier(**options).fit({"x": np.arange(6.0)}, y)
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "message"),
+    [
+        ([1, "a"], {}, "mixes text with other labels"),
+        ([object(), object()], {}, "cannot be put in order"),
+        ([0, 1], {"class_weight": pd.Series([1, 2])}, "class_weight must be"),
+    ],
+)
+def test_labels_and_class_weights_of_the_wrong_type_are_explained(y, options, message):
+    with pytest.raises(ValueError, match=message):
+        rv.TabularClassifier(**options).fit(np.arange(8.0)[:, None], y * 4)

@@ -106,3 +106,11 @@ def test_copies_of_a_row_are_held_out_together_but_coincidences_are_not():
     X, y = np.tile(random.normal(size=(150, 5)), (4, 1)), np.tile(random.normal(size=150), 4)
     assert rv.TabularRegressor(random_state=0).fit(X, y).oof_scores_["r2"] < 0.1
     assert copy_groups(random.integers(4, size=(600, 4)).astype(np.float32)) is None
+
+
+@small
+def test_groups_may_be_tuples_and_time_may_be_categorical():
+    X = pd.DataFrame({"x": np.arange(40.0), "year": pd.Categorical(2000 + np.arange(40) // 8)})
+    groups = [(row // 4, "shop") for row in range(40)]
+    model = rv.TabularRegressor(random_state=0).fit(X, X["x"], groups=groups, time="year")
+    assert_array_equal(~np.isnan(model.oof_prediction_), X["year"] == 2004)

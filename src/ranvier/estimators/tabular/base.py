@@ -91,11 +91,11 @@ class TabularModel(BaseEstimator):  # type: ignore[misc]
             return self.random_state
         return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
 
-    def _encode(self, table: Table, recipe: Recipe, validation: Table | None = None) -> tuple[Encoding, Any]:
+    def _encode(
+        self, table: Table, recipe: Recipe, categorical: Any, validation: Table | None = None
+    ) -> tuple[Encoding, Any]:
         """An encoding fitted on `table`, and the inputs for its rows followed by those of `validation`."""
-        encoding = fit_encoding(
-            table, recipe.resolution, () if self.categorical is None else self.categorical
-        )
+        encoding = fit_encoding(table, recipe.resolution, categorical)
         if not encoding.inputs:
             reasons = "; ".join(f"{column.name!r}: {column.reason}" for column in encoding.columns[:10])
             raise ValueError(f"No column of X has anything to learn from ({reasons}).")

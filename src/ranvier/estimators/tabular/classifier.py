@@ -109,7 +109,7 @@ class TabularClassifier(ClassifierMixin, SupervisedModel):  # type: ignore[misc]
         if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
             raise ValueError(f"{name} mixes text with other labels. Give them all one type.")
         if labels.dtype == object and not isinstance(labels[0], str):
-            labels = np.array(labels.tolist())
+            labels = np.array(labels.tolist()) if np.ndim(labels[0]) == 0 else labels
         if labels.dtype.kind == "f" and not np.all(np.isfinite(labels) & (labels == np.round(labels))):
             raise ValueError(
                 f"Unknown label type: {name} is continuous or infinite. Use TabularRegressor to predict a "
@@ -131,8 +131,8 @@ class TabularClassifier(ClassifierMixin, SupervisedModel):  # type: ignore[misc]
         return targets
 
     def _class_weights(self, targets: "_Classes") -> Floats:
-        classes, given = targets.classes.tolist(), self.class_weight or {}
-        if given == "balanced":
+        classes, given = targets.classes.tolist(), {} if self.class_weight is None else self.class_weight
+        if isinstance(given, str) and given == "balanced":
             return 1 / (len(classes) * targets.rates)
         if not isinstance(given, Mapping):
             raise ValueError(
@@ -214,8 +214,13 @@ def _classes_of(y: NDArray[Any]) -> tuple[NDArray[Any], Rows]:
     if y.dtype != object:
         return np.unique(y, return_inverse=True)
     # Sorting a million Python strings takes seconds.
-    places = {label: place for place, label in enumerate(sorted(set(y)))}
-    return np.array(list(places), dtype=object), np.fromiter(map(places.__getitem__, y), np.intp, len(y))
+    try:
+        places = {label: place for place, label in enumerate(sorted(set(y)))}
+    except TypeError as error:
+        raise ValueError(
+            f"y's labels cannot be put in order ({error}). Give them as text or numbers."
+        ) from None
+    return np.fromiter(places, object), np.fromiter(map(places.__getitem__, y), np.intp, len(y))
 
 
 def _log_loss(output: Expr, target: Expr) -> Expr:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.encoding import Table
-from ranvier.encoding.cells import infer_kind, read_floats, read_texts
+from ranvier.encoding.cells import as_number, infer_kind, read_floats, read_texts
 from ranvier.encoding.fitting import SPARSE_WIDTH
 from ranvier.encoding.table import Floats, Rows
 from ranvier.estimators.tabular.base import Progress, TabularModel
@@ -89,7 +89,9 @@ class SupervisedModel(TabularModel, ABC):
         if len(data.y) < 2:
             raise ValueError("X has only 1 sample to learn from. At least 2 different rows are needed.")
         recipe = recipe.for_rows(len(data.y))
-        encoding, inputs = self._encode(data.table, recipe, None if given is None else given.table)
+        encoding, inputs = self._encode(
+            data.table, recipe, self.categorical, None if given is None else given.table
+        )
         if given is None and groups is None and time is None:
             split, folds = (
                 "folds",
@@ -146,8 +148,10 @@ def training_weights(data: Labelled, validation: Labelled | None) -> Floats:
 
 def _one_for_each_row(values: Any, rows: int, name: str) -> NDArray[Any]:
     array = np.asarray(values)
-    if array.dtype.kind in "US" and isinstance(values, list | tuple) and "nan" in array:
-        array = np.array(values, dtype=object)
+    # NumPy spells the numbers of a mixed list as text, NaN among them.
+    if array.dtype.kind in "US" and isinstance(values, list | tuple):
+        cells = np.array(values, dtype=object)
+        array = array if all(isinstance(cell, str | bytes) for cell in cells.flat) else cells
     if array.shape[:1] != (rows,):
         raise ValueError(
             f"{name} must have one entry for each of X's {rows} rows, but has shape {array.shape}."
@@ -190,7 +194,10 @@ def _split(
 ) -> tuple[str, list[Fold]]:  # fmt: skip
     def column(values: Any, name: str) -> tuple[Table, int]:
         if not isinstance(values, str):
-            alone = Table.of({name: _one_for_each_row(values, len(table), name)})
+            cells = np.fromiter(values, object) if isinstance(values, list | tuple) else values
+            if (cells := _one_for_each_row(cells, len(table), name)).size != len(table):
+                raise ValueError(f"{name} must be one column, but has shape {cells.shape}.")
+            alone = Table.of({name: cells.ravel()})
             return alone.take(np.flatnonzero(data.places >= 0)), 0
         if values not in table.names:
             raise ValueError(f"{name}={values!r} is not a column of X.")
@@ -203,8 +210,10 @@ def _split(
             raise ValueError("groups has only one group, so none can be held out. Leave it out, or use time.")
     if time is None:
         return "groups", dealt_folds(strata, codes, recipe.folds, recipe.members, random)
-    source = column(time, "time")
-    moments = read_floats(*source, "number" if infer_kind(*source) == "number" else "date")
+    source, index = column(time, "time")
+    if (kind := infer_kind(source, index)) == "category":
+        kind = "date" if None in map(as_number, source.distinct(index)[0]) else "number"
+    moments = read_floats(source, index, kind)
     if missing := np.isnan(moments).sum():
         raise ValueError(f"time is missing in {missing} rows. Fill it in, or drop those rows.")
     return "time", latest_folds(moments, codes, recipe.members, random)
