@@ -114,3 +114,10 @@ def test_a_scoring_function_is_left_out_with_a_warning(tmp_path):
     model = rv.MLPRegressor(scoring=lambda model, X, y: 0, **MLP).fit(X, Y)
     with pytest.warns(UserWarning, match="MLPRegressor's scoring is Python code"):
         np.testing.assert_array_equal(again(model, tmp_path).predict(X), model.predict(X))
+
+
+def test_labels_that_no_file_can_hold_are_refused_with_the_way_out(tmp_path):
+    X = np.arange(20.0)[:, None]
+    model = rv.TabularClassifier(hidden_layer_sizes=(2,)).fit(X, pd.cut(X[:, 0], 2))
+    with pytest.raises(TypeError, match=r"Interval.*astype\(str\)"):
+        rv.save(model, tmp_path / "m.rvn")

@@ -134,3 +134,9 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"cannot spell '\\ud800'"):
         rv.export_onnx(labelled, tmp_path / "m")
     assert not list(tmp_path.iterdir())
+
+
+def test_exports_agree_between_numbers_that_are_next_to_zero(tmp_path):
+    X = np.array([[0], [1e-320], [1e-310], [0.1], [0.5], [1]] * 5)
+    model, between = rv.TabularRegressor("fast", random_state=0).fit(X, X[:, 0]), X / 2
+    assert_close(run_onnx(model, between, tmp_path)["prediction"], model.predict(between))
