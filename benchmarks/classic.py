@@ -82,8 +82,7 @@ def online():
     times = with_best_peers(time_online)
     print("Online backpropagation on 64-32-10, sigmoids, squared error, float32.\n")
     rows = [
-        [name, ONLINE_ROWS * ONLINE_EPOCHS / time / 1e3, time / times["rv.Trainer"]]
-        for name, time in times.items()
+        [name, ONLINE_ROWS * ONLINE_EPOCHS / time / 1e3, time / times["rv.Trainer"]] for name, time in times.items()
     ]
     print_table(["Contestant", "Thousands of rows a second", "Time over Ranvier's"], rows)
 
@@ -96,9 +95,7 @@ def rprop(epochs=300, seeds=5):
     rows = []
     for name, hidden in (("thyroid", (16, 8)), ("mushroom", (32,))):
         folder = Path(os.environ["RANVIER_DATA"], "classic", "fann")
-        (X, Y), (X_test, Y_test) = (
-            rv.read_fann_data(folder / f"{name}.{part}.gz") for part in ("train", "test")
-        )
+        (X, Y), (X_test, Y_test) = (rv.read_fann_data(folder / f"{name}.{part}.gz") for part in ("train", "test"))
         X, Y, widths = X.astype(np.float32), Y.astype(np.float32), (X.shape[1], *hidden, Y.shape[1])
         data, results = fann.training_data(X, Y), {"FANN": [], "Ranvier": []}
         for seed in range(seeds):
@@ -123,15 +120,7 @@ def rprop(epochs=300, seeds=5):
             figures = best[contestant], best[contestant] / best["Ranvier"], mean(squares), mean(wrong)
             rows.append([name, "-".join(map(str, widths)), contestant, *figures])
     print(f"Batch Rprop with sigmoids, {epochs} epochs. Test errors are means over {seeds} seeds.\n")
-    header = [
-        "Set",
-        "Layers",
-        "Contestant",
-        "ms an epoch",
-        "Time over Ranvier's",
-        "Test MSE",
-        "% misclassified",
-    ]
+    header = ["Set", "Layers", "Contestant", "ms an epoch", "Time over Ranvier's", "Test MSE", "% misclassified"]
     print_table(header, rows)
 
 

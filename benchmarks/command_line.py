@@ -47,21 +47,15 @@ def ranvier(*arguments):
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     begin = perf_counter()
-    peak = subprocess.check_output(
-        [sys.executable, "-c", measure, sys.executable, "-m", "ranvier", *arguments]
-    )
+    peak = subprocess.check_output([sys.executable, "-c", measure, sys.executable, "-m", "ranvier", *arguments])
     return perf_counter() - begin, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def start(_):
     def run(*arguments):
-        return lambda: subprocess.run(
-            [sys.executable, "-m", "ranvier", *arguments], check=True, capture_output=True
-        )
+        return lambda: subprocess.run([sys.executable, "-m", "ranvier", *arguments], check=True, capture_output=True)
 
-    times = side_by_side(
-        {"--help": run("--help"), "train --help": run("train", "--help"), "demo": run("demo")}
-    )
+    times = side_by_side({"--help": run("--help"), "train --help": run("train", "--help"), "demo": run("demo")})
     print_table(["Command", "Seconds"], times.items())
 
 
@@ -118,13 +112,9 @@ def tables(folder):
 
 def memory(folder):
     model, large = folder / "model.rvn", make(folder / "large.csv", MIXED, 12_300_000)
-    ranvier(
-        "train", make(folder / "small.csv", MIXED, 5000), "--target", "y", "--quality", "fast", "-o", model
-    )
+    ranvier("train", make(folder / "small.csv", MIXED, 5000), "--target", "y", "--quality", "fast", "-o", model)
     seconds, peak = ranvier("predict", model, large, "--keep", "id", "-o", os.devnull)
-    print_table(
-        ["Predicting, MB of CSV", "Seconds", "Peak MB"], [(large.stat().st_size / 1e6, seconds, peak)]
-    )
+    print_table(["Predicting, MB of CSV", "Seconds", "Peak MB"], [(large.stat().st_size / 1e6, seconds, peak)])
 
 
 if __name__ == "__main__":

@@ -25,12 +25,7 @@ def make_table(rows, seed):
     x = random.normal(size=(NUMBERS, rows))
     y = random.normal(size=rows)
     for i in range(0, 24, 6):
-        y += (
-            np.sin(2 * x[i])
-            + (x[i + 1] > truth.normal()) * x[i + 2]
-            + x[i + 3] * x[i + 4] / 2
-            + abs(x[i + 5])
-        )
+        y += np.sin(2 * x[i]) + (x[i + 1] > truth.normal()) * x[i + 2] + x[i + 3] * x[i + 4] / 2 + abs(x[i + 5])
     for i in range(0, NUMBERS, 5):
         x[i] = np.where(random.random(rows) < 0.02, np.nan, np.exp(x[i]))
     columns = {f"number {i}": values for i, values in enumerate(x)}
@@ -53,9 +48,7 @@ def main():
     arguments = parser.parse_args()
     X, y = make_table(arguments.rows, seed=1)
     size = X.memory_usage(deep=True).sum()
-    print(
-        f"{len(X):,} rows by {X.shape[1]} columns: {size / 1e6:.0f} MB. The noise alone has an RMSE of 1.\n"
-    )
+    print(f"{len(X):,} rows by {X.shape[1]} columns: {size / 1e6:.0f} MB. The noise alone has an RMSE of 1.\n")
     print("| Model | Wall seconds | Processor seconds | Peak MB | Peak / frame | Test RMSE |")
     print("| --- " * 6 + "|")
 

@@ -38,10 +38,7 @@ def predictors(workload, X):
     used = {name for node in model.graph.node for name in node.input}
     for unused in [tensor for tensor in model.graph.initializer if tensor.name not in used]:
         model.graph.initializer.remove(unused)
-    calls = {
-        "Network": lambda: network.predict(X),
-        "estimator": lambda: ours.predict(X),
-    }
+    calls = {"Network": lambda: network.predict(X), "estimator": lambda: ours.predict(X)}
     for threads in {1, cpu_allowance()}:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
@@ -64,9 +61,7 @@ def compare_prediction(names, rows, unit):
         ours = [times["Network"], times["estimator"]]
         shown = [seconds / unit for seconds in (times["scikit-learn"], onnx, *ours)]
         table.append([name, *shown, *(onnx / seconds for seconds in ours)])
-    table.append(
-        ["geometric mean", *[None] * 4, *(geometric_mean(row[i] for row in table) for i in (-2, -1))]
-    )
+    table.append(["geometric mean", *[None] * 4, *(geometric_mean(row[i] for row in table) for i in (-2, -1))])
     ours = ["Network", "Estimator", "Network ratio", "Estimator ratio"]
     print_table(["Workload", "scikit-learn", "ONNX Runtime", *ours], table)
 
@@ -102,12 +97,8 @@ def online():
     table = []
     for name in ("tiny", "surrogate", "default"):
         theirs, *ours = side_by_side(updaters(WORKLOADS[name]), rounds=5).values()
-        table.append(
-            [name, *(1e6 * seconds for seconds in (theirs, *ours)), *(theirs / each for each in ours)]
-        )
-    print_table(
-        ["Workload", "scikit-learn", "partial_fit", "Trainer.step", "partial_fit ratio", "step ratio"], table
-    )
+        table.append([name, *(1e6 * seconds for seconds in (theirs, *ours)), *(theirs / each for each in ours)])
+    print_table(["Workload", "scikit-learn", "partial_fit", "Trainer.step", "partial_fit ratio", "step ratio"], table)
 
 
 PARTS = {part.__name__: part for part in (one_row, online, many_rows)}

@@ -38,9 +38,7 @@ def interactions():
     for seed in range(DRAWS):
         bids, utility = tangled_space(seed)
         taus.append(_both(bids, utility, random_pairs(np.random.default_rng(seed), len(utility), 2000), seed))
-    print(
-        f"τ from 2,000 comparisons, where pairs of issues make half of the utility's variance; {DRAWS} utilities.\n"
-    )
+    print(f"τ from 2,000 comparisons, where pairs of issues make half of the utility's variance; {DRAWS} utilities.\n")
     print_table(["PreferenceModel", "Linear Bradley-Terry"], [np.mean(taus, axis=0).tolist()])
 
 
@@ -48,17 +46,12 @@ def questions():
     rows = []
     for name, bids, utility in real_spaces():
         needed = [
-            np.mean([_answers_needed(bids, utility, seed, asks) for seed in range(DRAWS)])
-            for asks in (True, False)
+            np.mean([_answers_needed(bids, utility, seed, asks) for seed in range(DRAWS)]) for asks in (True, False)
         ]
         rows.append([name, *map(float, needed)])
     rows.append(["mean", *np.mean([row[1:] for row in rows], axis=0).tolist()])
-    print(
-        f"Comparisons until τ reaches {GOAL}, asked four at a time from none, as the mean of {DRAWS} runs.\n"
-    )
-    print_table(
-        ["Profile", "Suggested", "Random", "Fewer"], [[*row, f"{1 - row[1] / row[2]:.0%}"] for row in rows]
-    )
+    print(f"Comparisons until τ reaches {GOAL}, asked four at a time from none, as the mean of {DRAWS} runs.\n")
+    print_table(["Profile", "Suggested", "Random", "Fewer"], [[*row, f"{1 - row[1] / row[2]:.0%}"] for row in rows])
 
 
 def scale():
@@ -84,9 +77,7 @@ def from_fifty_bids(bids, utility, seed):
 def tangled_space(seed, issues=6, values=5):
     """Every bid, and a utility in which a term for each issue and terms for three pairs of them vary alike."""
     random = np.random.default_rng([seed, 1])
-    space = Profile(
-        {f"issue {i}": np.array([f"value {v}" for v in range(values)], object) for i in range(issues)}
-    )
+    space = Profile({f"issue {i}": np.array([f"value {v}" for v in range(values)], object) for i in range(issues)})
     codes = np.indices([values] * issues).reshape(issues, -1)
     alone = sum(random.normal(size=values)[each] for each in codes)
     joint = sum(random.normal(size=(values, values))[a, b] for a, b in codes.reshape(-1, 2, space.size))
@@ -112,10 +103,7 @@ def _outcomes(utility, pairs):
 def _both(bids, utility, pairs, seed):
     """The τ of PreferenceModel and of logistic regression on one-hot bids, from the pairs that are not ties."""
     pairs = pairs[_outcomes(utility, pairs) != 0.5]
-    outcomes, hot = (
-        _outcomes(utility, pairs),
-        OneHotEncoder().fit_transform(np.column_stack(list(bids.values()))),
-    )
+    outcomes, hot = (_outcomes(utility, pairs), OneHotEncoder().fit_transform(np.column_stack(list(bids.values()))))
     model = rv.PreferenceModel(random_state=seed).fit(bids, pairs, outcomes=outcomes)
     linear = LogisticRegression(C=100, fit_intercept=False, max_iter=5000).fit(
         hot[pairs[:, 0]] - hot[pairs[:, 1]], outcomes

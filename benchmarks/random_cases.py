@@ -8,28 +8,8 @@ from benchmarks.contest import PEERS, contest
 from benchmarks.timing import describe_machine, geometric_mean, print_table
 from benchmarks.workloads import Workload
 
-ACTIVATIONS = [
-    "identity",
-    "relu",
-    "leaky_relu",
-    "sigmoid",
-    "tanh",
-    "elu",
-    "selu",
-    "gelu",
-    "silu",
-    "mish",
-    "softplus",
-]
-LOSSES = [
-    "squared_error",
-    "absolute_error",
-    "huber",
-    "quantile",
-    "poisson",
-    "binary_log_loss",
-    "multiclass_log_loss",
-]
+ACTIVATIONS = ["identity", "relu", "leaky_relu", "sigmoid", "tanh", "elu", "selu", "gelu", "silu", "mish", "softplus"]
+LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson", "binary_log_loss", "multiclass_log_loss"]
 OPTIMIZERS = ["adam", "sgd", "momentum", "rmsprop"]
 #: A case is drawn again if one epoch would keep the slower peers for long, or a whole batch fill memory.
 MAX_FLOPS, MAX_STEPS, MAX_VALUES = 2e10, 1_500, 1e8
@@ -60,9 +40,7 @@ def draw(random):
             sparse_values=between(5, 50) if is_sparse else None,
         )
         steps = rows / workload.batch_size
-        flops = rows * workload.flops_per_row + steps * 100 * np.dot(
-            workload.widths[:-1], workload.widths[1:]
-        )
+        flops = rows * workload.flops_per_row + steps * 100 * np.dot(workload.widths[:-1], workload.widths[1:])
         values = rows * (sum(workload.widths[1:]) + (workload.sparse_values or inputs))
         if flops <= MAX_FLOPS and steps <= MAX_STEPS and values <= MAX_VALUES:
             return workload
@@ -79,45 +57,26 @@ def main(seed, count):
     random, rows = np.random.default_rng(seed), []
     for _ in range(count):
         workload = draw(random)
-        results = contest(
-            workload, SECONDS, time_prediction=True, peers=[peer for peer in PEERS if peer != "FANN"]
-        )
+        results = contest(workload, SECONDS, time_prediction=True, peers=[peer for peer in PEERS if peer != "FANN"])
         ours, estimator = results.pop("Trainer"), results.pop("estimator", None)
         if not ours.error_after < ours.error_before:
             print(f"Ranvier's error did not fall on {workload}", file=sys.stderr)
         trainer = max(results, key=lambda name: results[name].rows_per_second)
-        fit, predict = (
-            results[trainer].rows_per_second,
-            max(each.predicted_per_second for each in results.values()),
-        )
+        fit, predict = (results[trainer].rows_per_second, max(each.predicted_per_second for each in results.values()))
         ratios = [ours.rows_per_second / fit, ours.predicted_per_second / predict]
         ratios += (
-            [estimator.rows_per_second / fit, estimator.predicted_per_second / predict]
-            if estimator
-            else [None] * 2
+            [estimator.rows_per_second / fit, estimator.predicted_per_second / predict] if estimator else [None] * 2
         )
         rows.append([workload.name, workload.batch_size, workload.rows, describe(workload), trainer, *ratios])
         print(*rows[-1], file=sys.stderr, flush=True)
     rows.sort(key=lambda row: row[5])
-    columns = [
-        [ratio for ratio in column if ratio] or [np.nan] for column in list(zip(*rows, strict=True))[5:]
-    ]
+    columns = [[ratio for ratio in column if ratio] or [np.nan] for column in list(zip(*rows, strict=True))[5:]]
     rows += [
         [name, *[None] * 4, *map(summary, columns)]
         for name, summary in (("geometric mean", geometric_mean), ("worst", min))
     ]
     print_table(
-        [
-            "Layers",
-            "Batch",
-            "Rows",
-            "Settings",
-            "Fastest peer",
-            "Trainer",
-            "Network.predict",
-            "MLP fit",
-            "MLP predict",
-        ],
+        ["Layers", "Batch", "Rows", "Settings", "Fastest peer", "Trainer", "Network.predict", "MLP fit", "MLP predict"],
         rows,
     )
 

@@ -47,9 +47,7 @@ def time_epoch(name, queries, batch_size):
     labels = np.digitize(merit, np.quantile(merit, np.cumsum(GRADES)[:-1])).astype(np.float32)
     rows, qid, ends, setup = X.reshape(-1, WIDTHS[0]), np.arange(labels.size) // ITEMS, [], None
     if name in PEERS:
-        train, predict = import_module(f"benchmarks.peers.{PEERS[name]}").prepare(
-            X, labels, WIDTHS, batch_size, RATE
-        )
+        train, predict = import_module(f"benchmarks.peers.{PEERS[name]}").prepare(X, labels, WIDTHS, batch_size, RATE)
         for _ in range(EPOCHS):
             train()
             ends.append(perf_counter())
@@ -69,9 +67,7 @@ def mq2008():
     import lightgbm
 
     folder = Path(os.environ["RANVIER_DATA"]) / "ranking"
-    train, vali, test = (
-        rv.read_letor(folder / f"mq2008_fold1_{part}.txt.gz") for part in ("train", "vali", "test")
-    )
+    train, vali, test = (rv.read_letor(folder / f"mq2008_fold1_{part}.txt.gz") for part in ("train", "vali", "test"))
     judgements, cores = rv.metrics.Judgements(test.y, test.qid, k=10), cpu_allowance()
 
     def boosted(seed):
@@ -84,18 +80,11 @@ def mq2008():
             "num_threads": cores,
             "seed": seed,
         }
-        sets = [
-            lightgbm.Dataset(part.X, part.y, group=size)
-            for part, size in zip((train, vali), sizes, strict=True)
-        ]
-        return lightgbm.train(
-            options, sets[0], 1000, sets[1:], callbacks=[lightgbm.early_stopping(50, verbose=False)]
-        )
+        sets = [lightgbm.Dataset(part.X, part.y, group=size) for part, size in zip((train, vali), sizes, strict=True)]
+        return lightgbm.train(options, sets[0], 1000, sets[1:], callbacks=[lightgbm.early_stopping(50, verbose=False)])
 
     def cat(seed):
-        model = catboost.CatBoostRanker(
-            random_seed=seed, thread_count=cores, verbose=0, allow_writing_files=False
-        )
+        model = catboost.CatBoostRanker(random_seed=seed, thread_count=cores, verbose=0, allow_writing_files=False)
         return model.fit(train.X, train.y, group_id=train.qid)
 
     contestants = {
@@ -103,9 +92,7 @@ def mq2008():
         "CatBoostRanker": (cat, 1),
         "TabularRanker": (lambda seed: rv.TabularRanker(random_state=seed).fit(*train), SEEDS),
         "TabularRanker, stopped on the validation file": (
-            lambda seed: rv.TabularRanker(random_state=seed).fit(
-                *train, validation=(vali.X, vali.y), qid_val=vali.qid
-            ),
+            lambda seed: rv.TabularRanker(random_state=seed).fit(*train, validation=(vali.X, vali.y), qid_val=vali.qid),
             SEEDS,
         ),
     }
@@ -119,22 +106,12 @@ def mq2008():
             values.append(judgements.ndcg(model.predict(test.X)))
         by_query = np.mean(values, axis=0)[~np.isnan(values[0])]
         baseline = by_query if baseline is None else baseline
-        resampled = (
-            np.random.default_rng(0).choice(by_query - baseline, (RESAMPLES, len(by_query))).mean(axis=1)
-        )
+        resampled = np.random.default_rng(0).choice(by_query - baseline, (RESAMPLES, len(by_query))).mean(axis=1)
         interval = "{:+.4f} to {:+.4f}".format(*np.quantile(resampled, [0.025, 0.975]))
         rows.append(
-            [
-                name,
-                seeds,
-                f"{by_query.mean():.4f}",
-                None if by_query is baseline else interval,
-                float(np.median(times)),
-            ]
+            [name, seeds, f"{by_query.mean():.4f}", None if by_query is baseline else interval, float(np.median(times))]
         )
-    print(
-        f"MQ2008 fold 1, over the {len(baseline)} test queries with a relevant document. The bootstrap is paired.\n"
-    )
+    print(f"MQ2008 fold 1, over the {len(baseline)} test queries with a relevant document. The bootstrap is paired.\n")
     print_table(["Model", "Seeds", "NDCG@10", "Less LightGBM, 95% bootstrap", "Seconds"], rows)
 
 

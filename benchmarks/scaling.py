@@ -37,9 +37,7 @@ def busy_core():
         finally:
             other.kill()
     print("Milliseconds for all the rows while another process keeps one core busy.\n")
-    print_table(
-        ["Workload", "Fit, 1 thread", "Default", "Ratio", "Predict, 1 thread", "Default", "Ratio"], rows
-    )
+    print_table(["Workload", "Fit, 1 thread", "Default", "Ratio", "Predict, 1 thread", "Default", "Ratio"], rows)
 
 
 def _in_turns(first, second, warm_up):
@@ -125,11 +123,7 @@ def cluster():
             return perf_counter() - start, model.predict(X)
 
     local = model.fit(X, y[:, 0]).predict(X)
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     # Dask sets OMP_NUM_THREADS in the process that starts the workers, and leaves it there.
     with patch.dict(os.environ), Client(n_workers=2, threads_per_worker=1, **options) as client:
         fit(300)  # for the workers to import and compile

@@ -25,9 +25,7 @@ TEXT = Workload((50_000, 100, 10), 200, 20_000, dtype="float64", sparse_values=5
 def compare_fits(name, kind, X, y, rounds=3, **options):
     models = {key: getattr(library, kind)(random_state=0, **options) for key, library in LIBRARIES.items()}
     # They do not take turns call by call: after scikit-learn's turn, its BLAS threads spin on every core for a while.
-    ours, theirs = (
-        side_by_side({key: partial(models[key].fit, X, y)}, rounds)[key] for key in reversed(LIBRARIES)
-    )
+    ours, theirs = (side_by_side({key: partial(models[key].fit, X, y)}, rounds)[key] for key in reversed(LIBRARIES))
     sleep(0.3)
     epochs = " / ".join(str(model.n_iter_) for model in models.values())
     losses = " / ".join(f"{model.loss_:.4g}" for model in models.values())
@@ -79,17 +77,11 @@ def search_afresh(library, n_jobs):
 
 
 def search():
-    print(
-        "Seconds for a 3-fold search over 12 architectures on digits, in a new process with an empty code cache."
-    )
-    print(
-        "Before it, joblib's workers start and import scikit-learn, which takes as long for either library.\n"
-    )
+    print("Seconds for a 3-fold search over 12 architectures on digits, in a new process with an empty code cache.")
+    print("Before it, joblib's workers start and import scikit-learn, which takes as long for either library.\n")
     rows = []
     for n_jobs in (1, 2, 4):
-        starts, (theirs, ours), scores = zip(
-            *(search_afresh(each, n_jobs) for each in LIBRARIES), strict=True
-        )
+        starts, (theirs, ours), scores = zip(*(search_afresh(each, n_jobs) for each in LIBRARIES), strict=True)
         whole = (starts[0] + theirs) / (starts[1] + ours)
         best = " / ".join(f"{score:.4f}" for score in scores)
         rows.append([n_jobs, theirs, ours, theirs / ours, starts[1], whole, best])

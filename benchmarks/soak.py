@@ -66,10 +66,7 @@ def draw_case(random):
     inputs, outputs = int(random.integers(1, 80)), int(random.integers(1, 12))
     hidden = [
         rv.Dense(int(random.integers(3, 160)), activation, dropout=pick(random, (0, 0, 0.1)))
-        for activation in (
-            draw_formula(random),
-            *random.choice(["relu", "tanh"], random.integers(3)).tolist(),
-        )
+        for activation in (draw_formula(random), *random.choice(["relu", "tanh"], random.integers(3)).tolist())
     ]
     X = random.standard_normal((int(random.integers(100, 1500)), inputs))
     Y = np.tanh(X @ random.standard_normal((inputs, outputs)))
@@ -172,14 +169,8 @@ def judge(samples):
     # Beyond those that are kept for later, there are the runtime and the kernels of the living network.
     require(max(each.loaded_kernels for each in samples) <= linker.MAX_KERNELS + 50, "loaded code grew")
     require(max(each.cache_entries for each in samples) <= code_cache.MAX_ENTRIES, "the disk cache grew")
-    require(
-        max(each.threads for each in last) <= max(each.threads for each in samples[:-quarter]), "threads grew"
-    )
-    print(
-        "Memory is level, at {:.1f} and then {:.1f} MB. Loaded code and the cache are bounded.".format(
-            *memory
-        )
-    )
+    require(max(each.threads for each in last) <= max(each.threads for each in samples[:-quarter]), "threads grew")
+    print("Memory is level, at {:.1f} and then {:.1f} MB. Loaded code and the cache are bounded.".format(*memory))
 
 
 def main(duration):
@@ -188,15 +179,7 @@ def main(duration):
         os.environ["RANVIER_CACHE"] = folder
         print(f"{describe_machine()}.\n")
         samples = soak(duration)
-    header = [
-        "Seconds",
-        "Architectures",
-        "Kernels built",
-        "Resident MB",
-        "Loaded kernels",
-        "Cache entries",
-        "Threads",
-    ]
+    header = ["Seconds", "Architectures", "Kernels built", "Resident MB", "Loaded kernels", "Cache entries", "Threads"]
     print_table(header, samples)
     judge(samples)
 

@@ -31,9 +31,7 @@ print(first - fit())
 
 
 def milliseconds(program, cache):
-    output = subprocess.check_output(
-        [sys.executable, "-c", program], env=os.environ | {"RANVIER_CACHE": cache}
-    )
+    output = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"RANVIER_CACHE": cache})
     return 1e3 * float(output)
 
 

@@ -105,20 +105,12 @@ def measure(protocol, table, contestant):
     if hasattr(model, "predict_interval") and len(y_test) > 1000:
         low, high = model.predict_interval(X_test, COVERAGE).T
         covered = np.mean((low <= y_test) & (y_test <= high))
-    return {
-        "table": table,
-        "contestant": contestant,
-        "error": error,
-        "cpu": cpu,
-        "wall": wall,
-        "covered": covered,
-    }
+    return {"table": table, "contestant": contestant, "error": error, "cpu": cpu, "wall": wall, "covered": covered}
 
 
 def report(results):
     error, cpu, wall, covered = (
-        results.pivot(index="table", columns="contestant", values=name)
-        for name in ("error", "cpu", "wall", "covered")
+        results.pivot(index="table", columns="contestant", values=name) for name in ("error", "cpu", "wall", "covered")
     )
     print("\nError\n", error.to_string(float_format="{:.5g}".format))
     if "catboost" in error:
@@ -145,9 +137,7 @@ def main():
     for contestant in arguments.contestants:
         for table in protocol["CLASSIFICATION"] + protocol["REGRESSION"]:
             rows.append(measure(protocol, table, contestant))
-            print(
-                "{contestant:13} {table:19} error {error:<9.5g} {cpu:6.1f} s".format(**rows[-1]), flush=True
-            )
+            print("{contestant:13} {table:19} error {error:<9.5g} {cpu:6.1f} s".format(**rows[-1]), flush=True)
             results = pd.DataFrame(rows).drop_duplicates(["table", "contestant"], keep="last")
             if path:
                 results.to_csv(path, index=False)

@@ -12,14 +12,7 @@ from time import perf_counter
 
 from ranvier.engine.machine import cpu_allowance
 
-__all__ = [
-    "describe_machine",
-    "geometric_mean",
-    "on_cores",
-    "print_table",
-    "seconds_per_call",
-    "side_by_side",
-]
+__all__ = ["describe_machine", "geometric_mean", "on_cores", "print_table", "seconds_per_call", "side_by_side"]
 
 
 def seconds_per_call(function, at_least=0.05):
@@ -39,9 +32,7 @@ def side_by_side(contestants, rounds=3, at_least=0.05):
     """Each contestant's best seconds per call. After one untimed call they take turns, and so share any noise."""
     for function in contestants.values():
         function()
-    times = [
-        {name: seconds_per_call(each, at_least) for name, each in contestants.items()} for _ in range(rounds)
-    ]
+    times = [{name: seconds_per_call(each, at_least) for name, each in contestants.items()} for _ in range(rounds)]
     return {name: min(each[name] for each in times) for name in contestants}
 
 

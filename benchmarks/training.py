@@ -24,8 +24,7 @@ def main(names, chart_path):
         for _ in range(MORE_TURNS):
             rival = max(PEERS.keys() & results, key=results.get)
             results |= {
-                each: max(result, results[each])
-                for each, result in contest(workload, SECONDS, peers=[rival]).items()
+                each: max(result, results[each]) for each, result in contest(workload, SECONDS, peers=[rival]).items()
             }
         for contestant, result in results.items():
             if not result.error_after < 0.95 * result.error_before:
@@ -48,9 +47,7 @@ def main(names, chart_path):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", default=list(WORKLOADS), help="the workloads to run; by default all"
-    )
+    parser.add_argument("names", nargs="*", default=list(WORKLOADS), help="the workloads to run; by default all")
     parser.add_argument("--chart", help="a PNG file to draw the result in")
     options = parser.parse_args()
     main(options.names, options.chart)

@@ -106,17 +106,12 @@ def _timed(function, argument):
 def _data(workload):
     random, rows, (inputs, *_, outputs) = np.random.default_rng(0), workload.rows, workload.widths
     if values := workload.sparse_values:
-        pairs = (
-            random.standard_normal(rows * values, workload.dtype),
-            random.integers(inputs, size=rows * values),
-        )
+        pairs = (random.standard_normal(rows * values, workload.dtype), random.integers(inputs, size=rows * values))
         X = sparse.csr_array((*pairs, np.arange(rows + 1) * values), (rows, inputs))
         X.sum_duplicates()
     else:
         X = random.standard_normal((rows, inputs), workload.dtype)
-    signal = np.tanh(
-        X @ random.standard_normal((inputs, outputs), workload.dtype) / (values or inputs) ** 0.5
-    )
+    signal = np.tanh(X @ random.standard_normal((inputs, outputs), workload.dtype) / (values or inputs) ** 0.5)
     if workload.loss == "multiclass_log_loss":
         return X, signal.argmax(axis=1)
     shaped = {"binary_log_loss": signal > 0, "poisson": np.round(2 + 2 * signal)}.get(workload.loss, signal)

@@ -26,14 +26,11 @@ class Profile:
     def bids_at(self, numbers):
         """Some of the `size` possible bids."""
         places = np.unravel_index(numbers, [len(values) for values in self.issues.values()])
-        return {
-            issue: values[place] for (issue, values), place in zip(self.issues.items(), places, strict=True)
-        }
+        return {issue: values[place] for (issue, values), place in zip(self.issues.items(), places, strict=True)}
 
     def utility(self, bids):
         return sum(
-            np.array([table[value] for value in bids[issue].tolist()])
-            for issue, table in self.utilities.items()
+            np.array([table[value] for value in bids[issue].tolist()]) for issue, table in self.utilities.items()
         )
 
 
@@ -47,9 +44,7 @@ def read_profile(path):
         }
         return Profile(issues, bids=bids, better=body["better"])
     if kind != "LinearAdditiveUtilitySpace":
-        raise ValueError(
-            f"{path} holds a {kind}, not a LinearAdditiveUtilitySpace or a DefaultPartialOrdering."
-        )
+        raise ValueError(f"{path} holds a {kind}, not a LinearAdditiveUtilitySpace or a DefaultPartialOrdering.")
     utilities = {
         issue: {
             value: body["issueWeights"][issue] * _utility(body["issueUtilities"][issue], value)
@@ -71,6 +66,4 @@ def _utility(issue, value):
     (given,) = issue.values()
     if "valueUtilities" in given:
         return given["valueUtilities"].get(value, 0)
-    return np.interp(
-        value, [given["lowValue"], given["highValue"]], [given["lowUtility"], given["highUtility"]]
-    )
+    return np.interp(value, [given["lowValue"], given["highValue"]], [given["lowUtility"], given["highUtility"]])

@@ -34,9 +34,7 @@ def main(paths, questions):
 
     if person:
         utility = person.utility(bids)
-        print(
-            f"From the partial order, Kendall's tau is {kendalltau(model.predict(bids), utility).statistic:.2f}."
-        )
+        print(f"From the partial order, Kendall's tau is {kendalltau(model.predict(bids), utility).statistic:.2f}.")
         for _ in range(questions):
             ((first, second),) = pair = model.suggest(bids)
             model.partial_fit(bids, pair, outcomes=[(np.sign(utility[first] - utility[second]) + 1) / 2])

@@ -40,10 +40,7 @@ def main(paths):
     X, y, qid = test
     print(f"{'':12}{'NDCG@10':>8}{'MAP':>8}{'MRR':>8}")
     for name, scores in {"Random order": np.zeros(len(y)), "Ranvier": model.predict(X)}.items():
-        ndcg, precision = (
-            rv.metrics.ndcg(y, scores, qid, k=10),
-            rv.metrics.mean_average_precision(y, scores, qid),
-        )
+        ndcg, precision = (rv.metrics.ndcg(y, scores, qid, k=10), rv.metrics.mean_average_precision(y, scores, qid))
         print(f"{name:12}{ndcg:8.3f}{precision:8.3f}{rv.metrics.mean_reciprocal_rank(y, scores, qid):8.3f}")
     print("\nThe columns that matter most:")
     for index in np.argsort(-model.feature_importances_)[:5]:

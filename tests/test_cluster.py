@@ -68,9 +68,7 @@ def expected():
 )
 def test_members_train_on_the_workers_and_give_the_local_model(client, kind, target, options):
     local, shares = kind("fast", random_state=0).fit(X, target, **options), []
-    remote, workers = on_cluster(
-        client, lambda: clone(local).fit(X, target, progress=shares.append, **options)
-    )
+    remote, workers = on_cluster(client, lambda: clone(local).fit(X, target, progress=shares.append, **options))
     assert len(workers) >= len(remote.networks_)
     assert len(set(workers)) == 2
     for ours, theirs in zip(local.networks_, remote.networks_, strict=True):

@@ -34,9 +34,7 @@ def test_the_parts_of_an_epoch_hold_each_chosen_row_once(rows, step, share, epoc
     with pytest.MonkeyPatch.context() as monkeypatch:
         make_large(monkeypatch, piece=512, window=2048)
         order = windows.WindowShuffle(np.zeros((rows, 16)), 0, chosen)
-        parts = np.concatenate(
-            [order.part(epoch, first, first + step) for first in range(0, len(order), step)]
-        )
+        parts = np.concatenate([order.part(epoch, first, first + step) for first in range(0, len(order), step)])
         assert sorted(parts) == sorted(chosen)
         np.testing.assert_array_equal(parts, order.part(epoch, 0, rows))
 
@@ -79,11 +77,7 @@ def test_a_trainers_memory_does_not_grow_with_the_rows(monkeypatch, mapped):
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
 @pytest.mark.parametrize(
     "options",
-    [
-        {},
-        {"early_stopping": True},
-        {"early_stopping": True, "shuffle": False, "scoring": "neg_mean_squared_error"},
-    ],
+    [{}, {"early_stopping": True}, {"early_stopping": True, "shuffle": False, "scoring": "neg_mean_squared_error"}],
 )
 def test_an_estimator_learns_the_same_from_a_file_as_from_memory(mapped, kind, dtype, options):
     random = np.random.default_rng(0)
@@ -129,9 +123,7 @@ def test_early_stopping_on_a_large_file_never_trains_on_the_held_rows(monkeypatc
         seen.append(rows.argmax(axis=1))
         return 0.0
 
-    model = rv.MLPRegressor(
-        hidden_layer_sizes=(), alpha=0, batch_size=8, max_iter=1, shuffle=shuffle, random_state=0
-    )
+    model = rv.MLPRegressor(hidden_layer_sizes=(), alpha=0, batch_size=8, max_iter=1, shuffle=shuffle, random_state=0)
     model.set_params(early_stopping=True, scoring=scorer)
     # Row i has input i alone, so only training on it makes weight i depend on the targets.
     up, down = (model.fit(X, np.full(100, target)).coefs_[0].copy() for target in (5.0, -5.0))

@@ -15,9 +15,7 @@ print(rv.__file__, history.loss[-1] < 1e-6)
 
 
 def python(*arguments, **options):
-    return subprocess.run(
-        [sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True, **options
-    )
+    return subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True, **options)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -30,17 +28,7 @@ def test_the_package_installs_and_trains_outside_the_checkout(source, tmp_path):
     else:
         pytest.skip("not a git checkout")
     site = tmp_path / "site"
-    python(
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--no-build-isolation",
-        "--target",
-        site,
-        requirement,
-    )
+    python("-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site, requirement)
     assert python("-c", PROGRAM, cwd=site).stdout.split() == [str(site / "ranvier" / "__init__.py"), "True"]
     assert (site / "ranvier" / "py.typed").exists()
 

@@ -56,8 +56,5 @@ def test_profiles_give_their_stated_bids_and_orders(data_folder):
 
 
 def test_all_pairs_of_fifty_bids_rank_the_real_profiles(data_folder):
-    found = [
-        preferences.from_fifty_bids(bids, utility, seed=0)[0]
-        for _, bids, utility in preferences.real_spaces()
-    ]
+    found = [preferences.from_fifty_bids(bids, utility, seed=0)[0] for _, bids, utility in preferences.real_spaces()]
     assert np.mean(found) > 0.95

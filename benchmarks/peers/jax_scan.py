@@ -33,8 +33,7 @@ def _run(workload, seconds, time_prediction):
     random, rate, batch_size = np.random.default_rng(0), workload.learning_rate, workload.batch_size
     X, y = map(jnp.asarray, workload.data())
     hidden, last = (
-        _ACTIVATIONS.get(name) or getattr(jax.nn, name)
-        for name in (workload.activation, workload.last_activation)
+        _ACTIVATIONS.get(name) or getattr(jax.nn, name) for name in (workload.activation, workload.last_activation)
     )
     rules = {
         "adam": optax.adam,
@@ -79,6 +78,4 @@ def _run(workload, seconds, time_prediction):
         losses.block_until_ready()
 
     forward = jax.jit(lambda parameters, rows: last(scores(parameters, rows)))
-    return measure(
-        workload, train, lambda rows: np.asarray(forward(state[0], rows)), seconds, None, time_prediction
-    )
+    return measure(workload, train, lambda rows: np.asarray(forward(state[0], rows)), seconds, None, time_prediction)

@@ -44,9 +44,7 @@ def run(workload, seconds, time_prediction=False):
     def tensor(rows):
         if not workload.sparse_values:
             return torch.as_tensor(rows)
-        return torch.sparse_csr_tensor(
-            rows.indptr, rows.indices, rows.data, rows.shape, check_invariants=False
-        )
+        return torch.sparse_csr_tensor(rows.indptr, rows.indices, rows.data, rows.shape, check_invariants=False)
 
     inputs = X if workload.sparse_values else tensor(X)
 

@@ -12,8 +12,7 @@ def prepare(X, labels, widths, batch_size, rate):
     """`X` has shape (queries, items, features). Returns functions that train an epoch and that score rows."""
     X, labels, random, rule = jnp.asarray(X), jnp.asarray(labels), np.random.default_rng(0), optax.adam(rate)
     parameters = [
-        (jnp.asarray(random.standard_normal((a, b)) / a**0.5, "float32"), jnp.zeros(b))
-        for a, b in pairwise(widths)
+        (jnp.asarray(random.standard_normal((a, b)) / a**0.5, "float32"), jnp.zeros(b)) for a, b in pairwise(widths)
     ]
     state = parameters, rule.init(parameters)
 

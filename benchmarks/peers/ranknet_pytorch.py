@@ -11,9 +11,7 @@ def prepare(X, labels, widths, batch_size, rate):
     """`X` has shape (queries, items, features). Returns functions that train an epoch and that score rows."""
     torch.manual_seed(0)
     X, labels = torch.as_tensor(X), torch.as_tensor(labels)
-    model = nn.Sequential(
-        *[each for shape in pairwise(widths) for each in (nn.Linear(*shape), nn.ReLU())][:-1]
-    )
+    model = nn.Sequential(*[each for shape in pairwise(widths) for each in (nn.Linear(*shape), nn.ReLU())][:-1])
     optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
 
     def train():

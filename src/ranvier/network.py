@@ -73,9 +73,7 @@ class Network:
         if dtype not in _REALS:
             raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}.')
         if not isinstance(layers, Sequence) or not all(isinstance(layer, Layer) for layer in layers):
-            raise TypeError(
-                f'layers must be a list such as [rv.Dense(16, "relu"), rv.Dense(1)], not {layers!r}.'
-            )
+            raise TypeError(f'layers must be a list such as [rv.Dense(16, "relu"), rv.Dense(1)], not {layers!r}.')
         blueprint = Blueprint(check_count("n_inputs", n_inputs), layers, np.dtype(dtype))
         #: All parameters, padded for the engine.
         self.storage = zeros((blueprint.size,), blueprint.dtype)
@@ -154,9 +152,7 @@ class Network:
         rows = max(1, _JACOBIAN_CHUNK // jacobian[0].size)
         X = X.reshape(-1, self.n_inputs).tocsr() if isinstance(inputs, Sparse) else inputs
         for first in range(0, len(outputs), rows):
-            part = (
-                X[first : first + rows].toarray() if isinstance(inputs, Sparse) else X[first : first + rows]
-            )
+            part = X[first : first + rows].toarray() if isinstance(inputs, Sparse) else X[first : first + rows]
             (slopes,) = self.sweeper.run(
                 request._replace(wants=request.wants[1:]), self._once_per_output(part), n_threads
             )
@@ -174,9 +170,7 @@ class Network:
         if (ours.regions, ours.widths, ours.dtype) != (theirs.regions, theirs.widths, theirs.dtype) or any(
             a.bias != b.bias for a, b in zip(ours.layers, theirs.layers, strict=True)
         ):
-            raise ValueError(
-                f"Only networks of one shape and dtype can blend: {self!r} and {other!r} differ."
-            )
+            raise ValueError(f"Only networks of one shape and dtype can blend: {self!r} and {other!r} differ.")
         if share == 1:
             self.storage[...] = other.storage
         else:
@@ -236,16 +230,12 @@ class Network:
         Network.__init__(self, **state)
 
     def __repr__(self) -> str:
-        layers = ", ".join(
-            f"{type(layer).__name__}({layer.units}, {layer.activation!r})" for layer in self.layers
-        )
+        layers = ", ".join(f"{type(layer).__name__}({layer.units}, {layer.activation!r})" for layer in self.layers)
         return f"Network({self.n_inputs}, [{layers}], dtype={self.dtype.name!r})"
 
     def _position(self, layer: int) -> int:
         if not (isinstance(layer, int | np.integer) and -len(self.layers) <= layer < len(self.layers)):
-            raise ValueError(
-                f"There is no layer {layer!r}: the network has {len(self.layers)}, numbered from 0."
-            )
+            raise ValueError(f"There is no layer {layer!r}: the network has {len(self.layers)}, numbered from 0.")
         return int(layer) % len(self.layers)
 
     def _adopt(self, blueprint: Blueprint) -> None:
@@ -286,9 +276,7 @@ class Network:
     def _jacobian_request(self) -> Request:
         """The gradient of `target * output`, for a one-hot target, is one row of the Jacobian."""
         if self.layers[0].sizes:
-            raise ValueError(
-                "A network with a Lookup layer has no Jacobian: its inputs are positions in tables."
-            )
+            raise ValueError("A network with a Lookup layer has no Jacobian: its inputs are positions in tables.")
         picked = self.layers[-1].activation.formula(variable("z")) * variable("target")
         return Request((*self._prediction.wants, Want("deltas", 0)), Graph.of(picked))
 

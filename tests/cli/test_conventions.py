@@ -20,9 +20,7 @@ def test_help_and_version_import_nothing_heavy(start, ranvier):
 
 def test_the_demo_predicts_real_wines_and_leaves_only_what_was_asked_for(ranvier):
     before = set(Path().iterdir())
-    assert (
-        "Barolo,Barolo\nGrignolino,Grignolino\nBarbera,Barbera\n" in ranvier("demo --report demo.html").stdout
-    )
+    assert "Barolo,Barolo\nGrignolino,Grignolino\nBarbera,Barbera\n" in ranvier("demo --report demo.html").stdout
     assert set(Path().iterdir()) - before == {Path("demo.html")}
 
 
@@ -104,9 +102,7 @@ def test_ctrl_c_on_a_terminal_saves_the_best_so_far_and_leaves_the_earlier_model
     X = np.random.default_rng(0).normal(size=(20_000, 4))
     np.savetxt("long.csv", np.column_stack([X, X.sum(axis=1)]), "%.4f", ",", header="a,b,c,d,y", comments="")
     earlier, (screen, terminal) = Path("price.rvn").read_bytes(), os.openpty()
-    process = start(
-        "train long.csv -t y --quality best -o price.rvn", environment={"TERM": "xterm"}, stderr=terminal
-    )
+    process = start("train long.csv -t y --quality best -o price.rvn", environment={"TERM": "xterm"}, stderr=terminal)
     os.close(terminal)
     shown = b""
     while not any(b"%d%%" % share in shown for share in range(2, 60)):
@@ -123,9 +119,7 @@ def test_ctrl_c_on_a_terminal_saves_the_best_so_far_and_leaves_the_earlier_model
 @posix
 def test_a_closed_pipe_ends_the_command_quietly(start, houses):
     houses.sample(20_000, replace=True, random_state=0).to_csv("many.csv", index=False)
-    with start(
-        "predict price.rvn many.csv --keep town", environment={"LC_ALL": "C", "PYTHONUTF8": "0"}
-    ) as process:
+    with start("predict price.rvn many.csv --keep town", environment={"LC_ALL": "C", "PYTHONUTF8": "0"}) as process:
         assert process.stdout.readline() == "town,prediction\n"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == ("", 141)

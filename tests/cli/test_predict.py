@@ -24,9 +24,7 @@ def test_classes_and_probabilities_are_the_library_s(ranvier, houses):
     assert ranvier("predict market.rvn houses.csv --probabilities -o out.parquet").stdout == ""
     frame, model = pd.read_parquet("out.parquet"), rv.load("market.rvn")
     assert frame["prediction"].tolist() == model.predict(houses).tolist()
-    np.testing.assert_allclose(
-        frame[["probability_luxury", "probability_ordinary"]], model.predict_proba(houses)
-    )
+    np.testing.assert_allclose(frame[["probability_luxury", "probability_ordinary"]], model.predict_proba(houses))
 
 
 def test_kept_columns_are_as_typed_and_unused_ones_may_be_absent(ranvier, houses):
@@ -37,9 +35,7 @@ def test_kept_columns_are_as_typed_and_unused_ones_may_be_absent(ranvier, houses
 
 
 def test_the_same_rows_saved_another_way_give_the_same_output(ranvier, houses):
-    german = houses.assign(
-        sold=pd.to_datetime(houses["sold"]).dt.strftime("%d.%m.%Y"), town=houses["town"].str.upper()
-    )
+    german = houses.assign(sold=pd.to_datetime(houses["sold"]).dt.strftime("%d.%m.%Y"), town=houses["town"].str.upper())
     text = german.rename(columns=str.upper).to_csv(sep=";", decimal=",", index=False)
     Path("german.csv").write_text(f"Häuser\n\n{text};;;;;;\n", "utf-16", newline="\r\n")
     houses.to_excel("book.xlsx", index=False, engine="openpyxl")
@@ -108,9 +104,7 @@ def test_a_model_saved_from_python_works_too(ranvier, houses, kind):
     assert "regression" in ranvier("info python.rvn").stdout
 
 
-@pytest.mark.parametrize(
-    ("name", "options"), [("m.onnx", {}), ("m.h", {"prefix": "house", "dtype": "float64"})]
-)
+@pytest.mark.parametrize(("name", "options"), [("m.onnx", {}), ("m.h", {"prefix": "house", "dtype": "float64"})])
 def test_an_export_is_the_library_s(ranvier, name, options):
     ranvier(f"export price.rvn -o {name} {'--prefix house --float64' * bool(options)}")
     written = Path(name).read_bytes()

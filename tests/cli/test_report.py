@@ -23,9 +23,7 @@ class Page(HTMLParser):
             self.texts.setdefault(self.lasttag, []).append(text)
 
 
-@pytest.mark.parametrize(
-    ("name", "picture"), [("price", "Predicted against actual"), ("market", "Confusion matrix")]
-)
+@pytest.mark.parametrize(("name", "picture"), [("price", "Predicted against actual"), ("market", "Confusion matrix")])
 def test_the_report_has_every_section_and_needs_no_other_file(ranvier, name, picture):
     page = Page(f"{name}.html")
     assert page.texts["h2"] == ["Scores", picture, "Calibration", *COMMON]
@@ -42,19 +40,13 @@ def test_awkward_names_and_cells_stay_text_everywhere(ranvier, houses):
     spelt = label.replace("\x1b", "\\x1b")
     assert (name in shown, spelt in shown, "\x1b" in shown) == (True, True, False)
     page = Page("r.html")
-    assert (page.tags & {"script", "b"}, name in page.texts["td"], spelt in page.texts["span"]) == (
-        set(),
-        True,
-        True,
-    )
+    assert (page.tags & {"script", "b"}, name in page.texts["td"], spelt in page.texts["span"]) == (set(), True, True)
     frame = ranvier("predict m.rvn --probabilities", path, "--keep", name).frame
     assert (frame.columns[0], set(frame["prediction"])) == (name, {"'" + label, "ordinary"})
     assert "O'Brien\\" in set(frame[name])
 
 
-@pytest.mark.parametrize(
-    "values", [[0, 0], [5], [-3, 1e7], [1e-12, 3e-12], [0.1, float("nan"), 0.7], [1e300, 2e300]]
-)
+@pytest.mark.parametrize("values", [[0, 0], [5], [-3, 1e7], [1e-12, 3e-12], [0.1, float("nan"), 0.7], [1e300, 2e300]])
 def test_an_axis_covers_its_values_with_a_few_different_ticks(values):
     axis = Axis("", values)
     labels = list(map(axis.label, axis.ticks))

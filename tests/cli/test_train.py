@@ -22,9 +22,7 @@ def test_a_regression_is_inferred_described_and_better_than_its_baseline(ranvier
     expected = metrics.root_mean_squared_error(held["price"], held["predicted"])
     assert (found["scored_rows"], found["metrics"]["rmse"]) == (len(held), pytest.approx(expected))
     assert found["metrics"]["r2"] > 0.9
-    assert found["baseline"]["rmse"] == pytest.approx(
-        np.mean((held["price"] - houses["price"].mean()) ** 2) ** 0.5
-    )
+    assert found["baseline"]["rmse"] == pytest.approx(np.mean((held["price"] - houses["price"].mean()) ** 2) ** 0.5)
 
 
 def test_the_result_is_plain_text_on_standard_output_and_the_rest_is_not(ranvier):
@@ -37,15 +35,9 @@ def test_the_result_is_plain_text_on_standard_output_and_the_rest_is_not(ranvier
 
 
 def test_the_seed_decides_the_model_and_a_default_name_replaces_nothing(ranvier):
-    scores = [
-        ranvier(f"train houses.csv -t price {QUICK} --seed {seed}").json["metrics"] for seed in (1, 1, 2)
-    ]
+    scores = [ranvier(f"train houses.csv -t price {QUICK} --seed {seed}").json["metrics"] for seed in (1, 1, 2)]
     assert scores[0] == scores[1] != scores[2]
-    assert {path.name for path in Path().glob("houses*.rvn")} == {
-        "houses.rvn",
-        "houses-2.rvn",
-        "houses-3.rvn",
-    }
+    assert {path.name for path in Path().glob("houses*.rvn")} == {"houses.rvn", "houses-2.rvn", "houses-3.rvn"}
 
 
 @pytest.mark.parametrize(
@@ -83,18 +75,12 @@ def test_the_split_is_chosen_and_named(ranvier, houses, option, split, named, ro
 
 def test_rows_without_a_target_are_counted(ranvier, houses):
     houses.assign(price=houses["price"].mask(houses.index < 7)).to_csv("gaps.csv", index=False, na_rep="?")
-    assert (
-        "293 rows used; left out: 7 rows without price"
-        in ranvier("train gaps.csv -t price --layers 4").stdout
-    )
+    assert "293 rows used; left out: 7 rows without price" in ranvier("train gaps.csv -t price --layers 4").stdout
 
 
 def test_a_given_type_is_kept_for_later_files(ranvier):
     found = ranvier(f"train houses.csv -t price -o m.rvn {QUICK} --type rooms=category").json
-    assert (found["columns"]["rooms"], ranvier("predict m.rvn houses.csv").frame.shape) == (
-        "category",
-        (300, 1),
-    )
+    assert (found["columns"]["rooms"], ranvier("predict m.rvn houses.csv").frame.shape) == ("category", (300, 1))
 
 
 def test_the_positive_class_and_threshold_are_stored(ranvier):
@@ -115,9 +101,7 @@ def test_a_file_without_a_header_goes_by_position_with_or_without_its_target(ran
     houses[["town", "price", "area"]].to_csv("full.txt", header=False, index=False)
     assert ranvier(f"train full.txt -t 2 -o m.rvn {QUICK}").json["rows"] == 300
     one = ranvier("predict m.rvn -", stdin=houses[["town", "area"]][:1].to_csv(header=False, index=False))
-    assert one.frame["prediction"][0] == pytest.approx(
-        ranvier("predict m.rvn full.txt").frame["prediction"][0]
-    )
+    assert one.frame["prediction"][0] == pytest.approx(ranvier("predict m.rvn full.txt").frame["prediction"][0])
     assert "needs its 2 in their first order" in ranvier("predict m.rvn houses.csv", code=1).stderr
 
 
@@ -145,19 +129,14 @@ def test_a_query_column_means_ranking_and_rows_are_ranked_wherever_they_lie(ranv
     assert found["metrics"]["ndcg@10"] > 0.95 > found["baseline"]["ndcg@10"]
     result = ranvier("predict s.rvn s.csv")
     frame = result.frame
-    assert (list(frame), result.stdout.splitlines()[1].split(",")[1]) == (
-        ["q", "doc", "prediction", "rank"],
-        "00",
-    )
+    assert (list(frame), result.stdout.splitlines()[1].split(",")[1]) == (["q", "doc", "prediction", "rank"], "00")
     assert (frame["rank"] == frame.groupby("q")["prediction"].rank(method="first", ascending=False)).all()
     expected = rv.metrics.ndcg(searches["grade"], frame["prediction"], searches["q"], k=10)
     assert ranvier("evaluate s.rvn s.csv --json").json["metrics"]["ndcg@10"] == pytest.approx(expected)
 
 
 def test_a_letor_file_means_ranking_and_fixes_the_width_of_later_ones(ranvier, searches):
-    lines = [
-        f"{r.grade} qid:{r.q} 0:{r.b} 1:{r.a} 2:{r.b} #docid = D{r.doc}\n" for r in searches.itertuples()
-    ]
+    lines = [f"{r.grade} qid:{r.q} 0:{r.b} 1:{r.a} 2:{r.b} #docid = D{r.doc}\n" for r in searches.itertuples()]
     Path("s.txt").write_text("".join(lines))
     Path("v.txt").write_text("".join(lines))
     assert ranvier(f"train s.txt --validation v.txt {QUICK}").json["task"] == "ranking"
@@ -188,7 +167,6 @@ def test_rows_that_agree_by_chance_are_not_copies(ranvier):
     assert (
         "Copies"
         not in ranvier(
-            "train houses.csv -t market --layers 4",
-            *(f"--ignore={name}" for name in ("id", "sold", "area", "price")),
+            "train houses.csv -t market --layers 4", *(f"--ignore={name}" for name in ("id", "sold", "area", "price"))
         ).stdout
     )

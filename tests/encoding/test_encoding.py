@@ -81,12 +81,7 @@ def test_a_date_is_the_same_instant_however_it_is_held():
     encoding = fit({"t": moments.to_numpy()})
     expected = encoding.transform({"t": moments.to_numpy()})
     elsewhere = moments.tz_localize("UTC").tz_convert("Asia/Tokyo")
-    for column in (
-        elsewhere,
-        elsewhere.astype(str),
-        moments.strftime("%Y/%m/%d %H:%M"),
-        moments.as_unit("s"),
-    ):
+    for column in (elsewhere, elsewhere.astype(str), moments.strftime("%Y/%m/%d %H:%M"), moments.as_unit("s")):
         assert_array_equal(encoding.transform(pd.DataFrame({"t": column})), expected)
 
 

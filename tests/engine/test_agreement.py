@@ -43,9 +43,7 @@ def train(widths, rows, batch_size, dtype, kind, threads):
     options = {"l2": 0.01, "clip_norm": 0.5, "average": 0.9} if kind == "everything" else {}
     loss, rate = "log_loss" if has_classes else "squared_error", 0.1 / max(widths)
     batch_size = 32 if rows > 100 and (batch_size or 99) < 32 else batch_size
-    trainer = rv.Trainer(
-        net, loss, rv.SGD(rate, momentum=0.5), batch_size, seed=0, n_threads=threads, **options
-    )
+    trainer = rv.Trainer(net, loss, rv.SGD(rate, momentum=0.5), batch_size, seed=0, n_threads=threads, **options)
     weights = random.uniform(0.5, 2, rows) if kind == "everything" else None
     history = trainer.fit(X, Y.argmax(axis=1) if has_classes else Y, 2, sample_weight=weights)
     return net.flat_parameters(), history.loss, history.penalty, net.predict(X, n_threads=threads)
@@ -80,9 +78,7 @@ def test_every_kernel_compiles_for_other_processors(monkeypatch, target):
     monkeypatch.setattr(linker, "_kernel", lambda kernel, host: kernels.add(kernel) or load(kernel, host))
     for kind in ("classes", "lookup", "everything"):
         train([9, 5, 3], 8, 2 if kind == "classes" else 8, "float32", kind, 1)
-    rv.Network(2, [rv.Dense(3, "gelu"), rv.Dense(3, lambda z: rv.ops.sin(z))], dtype="float64").jacobian(
-        [1, 2]
-    )
+    rv.Network(2, [rv.Dense(3, "gelu"), rv.Dense(3, lambda z: rv.ops.sin(z))], dtype="float64").jacobian([1, 2])
     sources = [runtime.source(target), *(linker.kernel_source(kernel, target) for kernel in kernels)]
     assert len(sources) > 15
     for source in sources:

@@ -36,9 +36,7 @@ def gradient(widths, rows, precision, **options):
 
 @pytest.mark.usefixtures("bfloat16", "fenced_buffers", "force_threads")
 @pytest.mark.parametrize("rows", [33, 200, 601])
-@pytest.mark.parametrize(
-    ("widths", "options"), [([33, 47, 65, 3], {}), ([64, 32, 300, 40], {"shortcut": True})]
-)
+@pytest.mark.parametrize(("widths", "options"), [([33, 47, 65, 3], {}), ([64, 32, 300, 40], {"shortcut": True})])
 def test_the_gradient_is_that_of_float32_to_eight_bits(use_target, widths, options, rows):
     ours, exact = gradient(widths, rows, "bfloat16", **options), gradient(widths, rows, None, **options)
     assert 1e-4 < np.linalg.norm(ours - exact) / np.linalg.norm(exact) < 2**-6
@@ -53,9 +51,7 @@ def test_training_reaches_the_same_accuracy_on_any_number_of_threads():
 
     def fit(precision, n_threads):
         net = rv.Network(64, [rv.Dense(96, "relu"), rv.Dense(64, "relu"), rv.Dense(10, "softmax")], seed=0)
-        trainer = rv.Trainer(
-            net, "log_loss", batch_size=101, seed=0, precision=precision, n_threads=n_threads
-        )
+        trainer = rv.Trainer(net, "log_loss", batch_size=101, seed=0, precision=precision, n_threads=n_threads)
         trainer.fit(images[::2] / 16, digits[::2], 30)
         return trainer.evaluate(images[1::2] / 16, digits[1::2])
 

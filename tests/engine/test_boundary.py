@@ -36,9 +36,7 @@ def outcome(X, Y, weights):
     trainer = rv.Trainer(net, batch_size=8, seed=0)
     trainer.fit(X, Y, 2, sample_weight=weights)
     trainer.step(X, Y, weights)
-    return np.concatenate(
-        [net.flat_parameters(), net.predict(X), net.predict(X[-1]), net.jacobian(X)], axis=None
-    )
+    return np.concatenate([net.flat_parameters(), net.predict(X), net.predict(X[-1]), net.jacobian(X)], axis=None)
 
 
 @pytest.mark.parametrize("inputs", [1, 5, 19, 32])

@@ -22,11 +22,7 @@ def natively(formula, values):
 
 def truth(name, values):
     with np.errstate(all="ignore"):
-        return (
-            special.erf(values.astype(float))
-            if name == "erf"
-            else getattr(np, name)(values.astype(np.longdouble))
-        )
+        return special.erf(values.astype(float)) if name == "erf" else getattr(np, name)(values.astype(np.longdouble))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

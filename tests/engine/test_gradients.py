@@ -3,13 +3,7 @@ import pytest
 from scipy import sparse
 
 import ranvier as rv
-from tests.support import (
-    assert_gradient_is_exact,
-    finite_differences,
-    plain_predict,
-    regression,
-    small_network,
-)
+from tests.support import assert_gradient_is_exact, finite_differences, plain_predict, regression, small_network
 
 X, Y = regression(rows=11, outputs=3)
 LABELS = Y.argmax(axis=1)

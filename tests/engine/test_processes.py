@@ -22,9 +22,7 @@ print(rv.Trainer(net, seed=0).fit(np.eye(2), [0, 1], 3).loss[-1])
 
 
 def start(program, **environment):
-    variables = (
-        os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | {k: str(v) for k, v in environment.items()}
-    )
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | {k: str(v) for k, v in environment.items()}
     return subprocess.Popen([sys.executable, "-c", program], env=variables, stdout=subprocess.PIPE, text=True)
 
 
@@ -79,9 +77,7 @@ def test_a_search_over_architectures_and_constants_compiles_once(monkeypatch):
     def fit(widths, batch_size, number):
         hidden = [rv.Dense(width, rv.activations.Tanh(1 + number), dropout=number) for width in widths]
         net = rv.Network(5, [*hidden, rv.Dense(2)])
-        rv.Trainer(net, rv.losses.Huber(number), rv.Adam(number, 1 - number), batch_size, l2=number).fit(
-            X, Y, 1
-        )
+        rv.Trainer(net, rv.losses.Huber(number), rv.Adam(number, 1 - number), batch_size, l2=number).fit(X, Y, 1)
         return net.predict(X)
 
     fit([4], 32, 0.11), fit([4], 128, 0.11)

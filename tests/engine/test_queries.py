@@ -137,9 +137,7 @@ def test_any_number_of_threads_gives_the_same_bits(name, force_threads):
     X, y, qid = queries([3, 40, 1, 2100, 7, 130, 22, 22])
     results = []
     for threads in (1, 2, 5):
-        trainer = rv.Trainer(
-            scorer(dtype="float32", dropout=0.1), name, batch_size=3, seed=0, n_threads=threads
-        )
+        trainer = rv.Trainer(scorer(dtype="float32", dropout=0.1), name, batch_size=3, seed=0, n_threads=threads)
         loss = trainer.fit(X, y, 2, qid=qid).loss
         results.append([*loss, *trainer.network.flat_parameters()])
     assert results[0] == results[1] == results[2]
@@ -162,6 +160,4 @@ def test_sparse_rows_and_lists_that_share_rows_equal_dense_copies():
     trainer = rv.Trainer(scorer(), rv.Listwise("linear"))
     expected = loss_and_gradient(trainer, X[items.ravel()], labels.ravel(), np.arange(80) // 2)[1]
     for inputs in (X, sparse.csr_array(X)):
-        np.testing.assert_allclose(
-            loss_and_gradient(trainer, inputs, labels, Lists(items))[1], expected, atol=1e-12
-        )
+        np.testing.assert_allclose(loss_and_gradient(trainer, inputs, labels, Lists(items))[1], expected, atol=1e-12)

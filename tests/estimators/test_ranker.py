@@ -93,18 +93,14 @@ def test_held_out_scores_do_not_flatter_a_model_of_noise():
 
 def test_a_validation_set_decides_when_to_stop_and_is_not_learned(ensembles):
     (X, y, qid), (X_val, y_val, qid_val) = searches(), searches(20, seed=1)
-    models = [
-        quick().fit(X, y, qid, validation=(X_val, each), qid_val=qid_val) for each in (y_val, 2 - y_val)
-    ]
+    models = [quick().fit(X, y, qid, validation=(X_val, each), qid_val=qid_val) for each in (y_val, 2 - y_val)]
     assert models[0].split_ == "validation"
     assert models[0].oof_scores_["ndcg"] == pytest.approx(models[0].score(X_val, y_val, qid_val))
     assert all(fold.train.max() < 80 for fold in ensembles[0].folds)
     assert models[0].learning_curves_[0].kept_epoch > models[1].learning_curves_[0].kept_epoch
 
 
-@pytest.mark.parametrize(
-    "convert", [list, pd.Series, pd.Categorical, lambda ids: [(1, each) for each in ids]]
-)
+@pytest.mark.parametrize("convert", [list, pd.Series, pd.Categorical, lambda ids: [(1, each) for each in ids]])
 def test_query_ids_may_be_of_any_type(model, convert):
     X, y, qid = searches()
     np.testing.assert_array_equal(quick().fit(X, y, qid=convert(qid)).predict(X), model.predict(X))
@@ -124,9 +120,7 @@ def test_a_query_of_no_weight_leaves_no_trace_and_a_heavy_one_prevails():
     is_kept = np.isin(qid, np.unique(qid)[:50])
     misled = np.where(is_kept, y, 2 - y)
     weighted = quick().fit(X, misled, qid, sample_weight=is_kept)
-    np.testing.assert_array_equal(
-        weighted.predict(X), quick().fit(X[is_kept], y[is_kept], qid[is_kept]).predict(X)
-    )
+    np.testing.assert_array_equal(weighted.predict(X), quick().fit(X[is_kept], y[is_kept], qid[is_kept]).predict(X))
     weights = {each: 0.02 if each in qid[is_kept] else 1 for each in qid.tolist()}
     assert quick().fit(X, misled, qid, weights).score(X, 2 - y, qid) > 0.93
 
@@ -139,13 +133,9 @@ def test_any_number_of_jobs_gives_the_same_model(model):
 def test_grid_search_and_cross_validation_hold_out_whole_queries():
     X, y, qid = searches(40)
     with sklearn.config_context(enable_metadata_routing=True):
-        search = GridSearchCV(
-            quick(), {"loss": ["ranknet", "listwise"]}, cv=GroupKFold(2), error_score="raise"
-        )
+        search = GridSearchCV(quick(), {"loss": ["ranknet", "listwise"]}, cv=GroupKFold(2), error_score="raise")
         search.fit(X, y, qid=qid, groups=qid)
-        scores = cross_val_score(
-            quick(loss="ranknet"), X, y, cv=GroupKFold(2), params={"qid": qid, "groups": qid}
-        )
+        scores = cross_val_score(quick(loss="ranknet"), X, y, cv=GroupKFold(2), params={"qid": qid, "groups": qid})
     assert search.cv_results_["mean_test_score"][0] == pytest.approx(scores.mean())
     assert search.best_score_ > 0.85
 
@@ -191,11 +181,7 @@ def test_one_plain_network_with_progress():
         ({}, {"y": None}, "y is None"),
         ({}, {"sample_weight": [1, 2, 1, 1]}, "A query has one weight"),
         ({}, {"validation": ({"a": [1, 2]}, [0, 1])}, "as qid_val="),
-        (
-            {},
-            {"validation": ({"a": [1, 2]}, [0, 0]), "qid_val": [0, 0]},
-            "validation set: There is no usable pair",
-        ),
+        ({}, {"validation": ({"a": [1, 2]}, [0, 0]), "qid_val": [0, 0]}, "validation set: There is no usable pair"),
         ({}, {"qid_val": [0, 0]}, r"validation must be \(X, y\)"),
         ({"loss": "lambdamart"}, {}, "Did you mean 'lambdarank'"),
         ({"k": 0}, {}, "k must be a whole number"),
@@ -214,12 +200,8 @@ def test_a_clone_is_unfitted(model):
 
 
 def test_mq2008_is_ranked_far_better_than_by_chance(data_folder):
-    train, vali = (
-        rv.read_letor(data_folder / f"ranking/mq2008_fold1_{part}.txt.gz") for part in ("train", "vali")
-    )
-    assert (
-        quick().fit(*train).score(*vali) > 0.68 > rv.metrics.ndcg(vali.y, 0 * vali.y, vali.qid, k=10) + 0.15
-    )
+    train, vali = (rv.read_letor(data_folder / f"ranking/mq2008_fold1_{part}.txt.gz") for part in ("train", "vali"))
+    assert quick().fit(*train).score(*vali) > 0.68 > rv.metrics.ndcg(vali.y, 0 * vali.y, vali.qid, k=10) + 0.15
 
 
 def test_positions_in_categorical_count_the_column_of_query_ids():

@@ -32,9 +32,7 @@ Y = smooth(U)
 @pytest.fixture(scope="module")
 def model():
     inputs = points(1000)
-    return rv.SurrogateRegressor(random_state=0).fit(
-        inputs * INPUT_UNITS + OFFSET, smooth(inputs) * OUTPUT_UNITS
-    )
+    return rv.SurrogateRegressor(random_state=0).fit(inputs * INPUT_UNITS + OFFSET, smooth(inputs) * OUTPUT_UNITS)
 
 
 def test_defaults_fit_outputs_a_billion_apart_each_to_a_thousandth_and_say_how_well(model):
@@ -42,11 +40,7 @@ def test_defaults_fit_outputs_a_billion_apart_each_to_a_thousandth_and_say_how_w
     truth = smooth(unseen) * OUTPUT_UNITS
     error = np.sqrt(np.mean((model.predict(unseen * INPUT_UNITS + OFFSET) - truth) ** 2, axis=0))
     assert (error < 1e-3 * truth.std(axis=0)).all()
-    for reported in (
-        model.validation_error_,
-        model.training_error_,
-        model.relative_error_ * truth.std(axis=0),
-    ):
+    for reported in (model.validation_error_, model.training_error_, model.relative_error_ * truth.std(axis=0)):
         np.testing.assert_allclose(np.log(reported), np.log(error), atol=np.log(3))
     assert (model.solver_, model.network_.dtype) == ("lm", np.float64)
 
@@ -55,9 +49,7 @@ def test_the_jacobian_is_in_raw_units_and_close_to_the_true_one(model):
     a, b = (unseen := 0.9 * points(50, seed=2)).T
     truth = np.array([[2 * np.cos(2 * a) * b, np.sin(2 * a)], [b * np.exp(a * b), a * np.exp(a * b)]])
     jacobian = model.jacobian(unseen * INPUT_UNITS + OFFSET)
-    np.testing.assert_allclose(
-        jacobian * INPUT_UNITS / OUTPUT_UNITS[:, None], truth.transpose(2, 0, 1), atol=5e-3
-    )
+    np.testing.assert_allclose(jacobian * INPUT_UNITS / OUTPUT_UNITS[:, None], truth.transpose(2, 0, 1), atol=5e-3)
 
 
 def test_one_point_gives_the_same_as_many_and_fits_least_squares(model):
@@ -192,9 +184,7 @@ def test_bad_points_are_refused(model):
 
 @parametrize_with_checks(
     [quick(max_iter=10)],
-    expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "rows are held out at random"
-    },
+    expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": "rows are held out at random"},
 )
 def test_scikit_learns_conventions_hold(estimator, check):
     check(estimator)

@@ -25,20 +25,7 @@ from ranvier.formats.model_file import checksum
 from tests.formats.test_fixtures import FIXTURES, array_of, rows_of
 
 NUMBERS = [0, 1, -1, 2, 3, 17, 0.5, -1e308, 2**24, 2**31, 2**40, 2**61, 2**63, 10**30]
-VALUES = [
-    *NUMBERS,
-    None,
-    True,
-    "",
-    "z",
-    "float64",
-    "O",
-    "U999999999",
-    "Network",
-    [],
-    {},
-    {"$": "float", "text": "nan"},
-]
+VALUES = [*NUMBERS, None, True, "", "z", "float64", "O", "U999999999", "Network", [], {}, {"$": "float", "text": "nan"}]
 WORDS = [*map(str, NUMBERS), "", "nan", "inf", "1,5", "(", ")", "=", "\n", "\0", "9" * 400]
 
 
@@ -78,9 +65,7 @@ def change_model(source, path, draw):
         case 2:
             name = draw.choice(sorted(tensors))
             flat = tensors[name].ravel()
-            tensors[name] = draw.choice(
-                [flat[1:], flat[None], (flat > 0).astype(np.int8), np.roll(flat, 1)]
-            ).copy()
+            tensors[name] = draw.choice([flat[1:], flat[None], (flat > 0).astype(np.int8), np.roll(flat, 1)]).copy()
         case 3:
             holder, key = draw.choice([(h, k) for h, k in places if type(h[k]) is int])
             holder[key] = draw.choice([*NUMBERS, holder[key] + 1, holder[key] - 1])
@@ -113,9 +98,7 @@ def fuzz(rounds=5000, seed=0):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "changed")
         for turn in range(2 * rounds):
-            change, load, sources = (
-                (change_fann, rv.load_fann, nets) if turn % 2 else (change_model, rv.load, FIXTURES)
-            )
+            change, load, sources = (change_fann, rv.load_fann, nets) if turn % 2 else (change_model, rv.load, FIXTURES)
             change(source := draw.choice(sources), path, draw)
             start, model = time.process_time(), None
             with suppress(rv.ModelFileError):

@@ -29,9 +29,7 @@ def table(rows, seed):
         AWKWARD[1]: np.where(random.random(rows) < 0.1, np.nan, size),
         AWKWARD[2]: np.array([*AWKWARD, None], object)[kind],
         "constant": np.full(rows, 0.1),
-        AWKWARD[3]: np.where(
-            random.random(rows) < 0.1, np.datetime64("NaT"), np.datetime64("1970-06-01T00") + hours
-        ),
+        AWKWARD[3]: np.where(random.random(rows) < 0.1, np.datetime64("NaT"), np.datetime64("1970-06-01T00") + hours),
         "prediction": np.array(["b", "a"], object)[random.integers(2, size=rows)],
         "": random.random(rows) < 0.5,
     }
@@ -53,13 +51,7 @@ def _classes(y, labels):
 
 
 def _pipeline(last):
-    scalers = (
-        StandardScaler(),
-        MinMaxScaler((-1, 3), clip=True),
-        "passthrough",
-        RobustScaler(),
-        MaxAbsScaler(),
-    )
+    scalers = (StandardScaler(), MinMaxScaler((-1, 3), clip=True), "passthrough", RobustScaler(), MaxAbsScaler())
     return Pipeline([*((f"step{index}", scaler) for index, scaler in enumerate(scalers)), ("model", last)])
 
 
@@ -81,10 +73,7 @@ RECIPES = {
     ),
     "mlp_binary": lambda: (rv.MLPClassifier(solver="sgd", **MLP).fit(X, Y[:, 0] > 0), NEW),
     "mlp_multilabel": lambda: (rv.MLPClassifier(**MLP).fit(X, Y > 0), NEW),
-    "pipeline": lambda: (
-        _pipeline(rv.MLPClassifier(**MLP)).fit(X + 1e9, _classes(Y[:, 0], [-7, 3, 2**40])),
-        NEW + 1e9,
-    ),
+    "pipeline": lambda: (_pipeline(rv.MLPClassifier(**MLP)).fit(X + 1e9, _classes(Y[:, 0], [-7, 3, 2**40])), NEW + 1e9),
     "tabular_classifier": lambda: (
         rv.TabularClassifier("fast", class_weight={AWKWARD[1]: 3}, random_state=0).fit(
             TABLE, _classes(QUANTITY, AWKWARD)
@@ -99,10 +88,7 @@ RECIPES = {
         rv.TabularRegressor(**SMALL).fit(TABLE, np.column_stack([1e9 + QUANTITY, QUANTITY**2])),
         new_table(),
     ),
-    "tabular_pipeline": lambda: (
-        _pipeline(rv.TabularRegressor("fast", random_state=0)).fit(X, Y[:, :2]),
-        NEW,
-    ),
+    "tabular_pipeline": lambda: (_pipeline(rv.TabularRegressor("fast", random_state=0)).fit(X, Y[:, :2]), NEW),
     "surrogate": lambda: (
         rv.SurrogateRegressor(max_iter=9, **SMALL).fit(X * UNITS + 1e9, Y * UNITS[:3]),
         NEW * UNITS + 1e9,

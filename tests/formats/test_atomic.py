@@ -45,9 +45,7 @@ def test_a_kill_leaves_the_earlier_file(earlier):
 
 @posix
 def test_running_out_of_space_names_the_file_and_leaves_the_earlier_one(earlier):
-    result = write_in_another_process(
-        earlier, "resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))", "pass"
-    )
+    result = write_in_another_process(earlier, "resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))", "pass")
     assert f"File too large: '{earlier}'" in result.stderr
     assert {path: path.read_bytes() for path in earlier.parent.iterdir()} == {earlier: b"earlier"}
 

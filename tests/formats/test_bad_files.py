@@ -30,10 +30,7 @@ def test_every_truncation_and_every_changed_byte_is_refused(tmp_path):
     rv.save(rv.Network(2, [rv.Dense(1)], seed=0), path := tmp_path / "model.rvn")
     whole = path.read_bytes()
     for place in range(len(whole)):
-        for content in (
-            whole[:place],
-            whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :],
-        ):
+        for content in (whole[:place], whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :]):
             path.write_bytes(content)
             with pytest.raises(rv.ModelFileError, match=r"model\.rvn"):
                 rv.load(path)
@@ -46,10 +43,7 @@ def test_every_truncation_and_every_changed_byte_is_refused(tmp_path):
         (pickle.dumps({"weights": [1.0]}), "not a file that rv.save wrote"),
         (b"FANN_FLO_2.1\n", "rv.load_fann"),
         (b"\xff" * 8 + b"{}", "not a file that rv.save wrote"),
-        (
-            safetensors.numpy.save({"weights": np.ones(3)}),
-            "a safetensors file, but not one that rv.save wrote",
-        ),
+        (safetensors.numpy.save({"weights": np.ones(3)}), "a safetensors file, but not one that rv.save wrote"),
     ],
 )
 def test_a_foreign_file_is_named_as_such(tmp_path, content, message):
@@ -96,11 +90,7 @@ def test_absurd_sizes_and_nesting_are_refused_quickly_in_little_memory_without_n
         ('"n_inputs":5', '"n_inputs":' + "[" * 100 + "]" * 100, "nested more than 64 deep"),
         ('"n_inputs":5', '"n_inputs":' + "[" * 1_000_000, "recursion"),
         ('"n_inputs":5', f'"n_inputs":{text_array}', "too large"),
-        (
-            '"n_inputs":5',
-            '"n_inputs":{"$":"array","dtype":"O","shape":[9000000000,0],"items":[]}',
-            "empty array",
-        ),
+        ('"n_inputs":5', '"n_inputs":{"$":"array","dtype":"O","shape":[9000000000,0],"items":[]}', "empty array"),
         ('["variable","z"]', ",".join(['["variable","z"]'] * 6000), "more than 5,000 operations"),
     ]
     paths = [forged(tmp_path / str(index), old, new) for index, (old, new, _) in enumerate(cases)]
@@ -129,6 +119,4 @@ def test_a_short_fuzzing_run_finds_only_clear_refusals():
     result = run_python("import json, tests.formats.fuzz as f; print(json.dumps(f.fuzz(150, seed=0)))")
     assert result.returncode == 0, result.stderr
     outcomes = json.loads(result.stdout)
-    assert (
-        min(outcomes[f"{load} {end}"] for load in ("load", "load_fann") for end in ("loaded", "refused")) > 5
-    )
+    assert min(outcomes[f"{load} {end}"] for load in ("load", "load_fann") for end in ("loaded", "refused")) > 5

@@ -36,9 +36,7 @@ def edited(tmp_path):
 @pytest.mark.parametrize("name", MODELS)
 def test_models_give_the_outputs_of_fann(name, dtype):
     record, path = record_of(name), FOLDER / f"{name}.net"
-    assert_agrees(
-        rv.load_fann(path, dtype=dtype), record["inputs"], record.get("outputs_scaled", record["outputs"])
-    )
+    assert_agrees(rv.load_fann(path, dtype=dtype), record["inputs"], record.get("outputs_scaled", record["outputs"]))
     assert_agrees(rv.load_fann(path, scaling=False, dtype=dtype), record["inputs"], record["outputs"])
 
 
@@ -67,15 +65,7 @@ def test_a_model_trains_on_and_keeps_its_connections_and_scaling(name, tmp_path)
         (r"\A", "\ufeff"),
         (r"(?s)2\.1(.*)network_type", r"2.0\1shortcut_connections"),
     ],
-    ids=[
-        "decimal commas",
-        "extra keys",
-        "fewer keys",
-        "Windows line ends",
-        "wrapped lines",
-        "byte-order mark",
-        "2.0",
-    ],
+    ids=["decimal commas", "extra keys", "fewer keys", "Windows line ends", "wrapped lines", "byte-order mark", "2.0"],
 )
 def test_variants_give_the_same_network(edited, pattern, replacement):
     expected = rv.load_fann(FOLDER / f"{SCALED}.net")

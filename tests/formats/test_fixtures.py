@@ -39,9 +39,7 @@ def assert_agrees(found, spelled):
 def test_every_kind_of_model_has_a_fixture():
     paths = list(FOLDER.glob(f"version{FORMAT_VERSION}/*.rvn"))
     assert {path.stem for path in paths} >= set(RECIPES)
-    estimators = {
-        name for name in rv.__all__ if name.endswith(("Classifier", "Regressor", "Ranker", "Model"))
-    }
+    estimators = {name for name in rv.__all__ if name.endswith(("Classifier", "Regressor", "Ranker", "Model"))}
     assert {type(rv.load(path)).__name__ for path in paths} == estimators | {"Network", "Pipeline", "Trainer"}
 
 

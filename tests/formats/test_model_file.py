@@ -33,9 +33,7 @@ def test_another_process_predicts_the_same_bits_without_scikit_learn(tmp_path):
     net, X = rich_network(), regression()[0]
     rv.save(net, tmp_path / "net.rvn")
     np.save(tmp_path / "X.npy", X)
-    code = (
-        "print(rv.load(sys.argv[1]).predict(np.load(sys.argv[2])).tobytes().hex(), 'sklearn' in sys.modules)"
-    )
+    code = "print(rv.load(sys.argv[1]).predict(np.load(sys.argv[2])).tobytes().hex(), 'sklearn' in sys.modules)"
     result = run_python(code, tmp_path / "net.rvn", tmp_path / "X.npy")
     assert result.stdout.split() == [net.predict(X).tobytes().hex(), "False"]
 
@@ -44,9 +42,7 @@ def test_layers_keep_every_setting(again):
     lookup = rv.Lookup(3, "relu", sizes=[4, 2], ordered=[True, False], scaled=True, frozen=True)
     for net in rich_network("float64"), rv.Network(3, [lookup, rv.Dense(1)], seed=0):
         loaded = again(net)
-        np.testing.assert_equal(
-            [vars(layer) for layer in loaded.layers], [vars(layer) for layer in net.layers]
-        )
+        np.testing.assert_equal([vars(layer) for layer in loaded.layers], [vars(layer) for layer in net.layers])
         np.testing.assert_array_equal(loaded.flat_parameters(), net.flat_parameters(), strict=True)
 
 
@@ -138,9 +134,7 @@ def test_every_built_in_formula_has_a_stored_name():
         if module.name.split(".")[1] in ("formulas", "training"):
             for kind in vars(import_module(module.name)).values():
                 families = [base.__name__ for base in getattr(kind, "__mro__", ())[1:]]
-                if getattr(kind, "__final__", False) and {"Activation", "Loss", "Optimizer", "Solver"} & {
-                    *families
-                }:
+                if getattr(kind, "__final__", False) and {"Activation", "Loss", "Optimizer", "Solver"} & {*families}:
                     assert registry.record_name(kind), f"Add {kind.__name__} to the registry."
 
 
@@ -171,9 +165,7 @@ PLAIN = (
 @given(
     st.recursive(
         PLAIN,
-        lambda inner: (
-            st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text() | st.integers(), inner)
-        ),
+        lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text() | st.integers(), inner),
         max_leaves=8,
     )
 )

@@ -29,9 +29,7 @@ def test_every_estimator_comes_back_whole(tmp_path, name):
     assert loaded.__getstate__().keys() == model.__getstate__().keys()
     for method in "predict", "predict_interval", "predict_proba" * hasattr(model, "classes_"):
         if hasattr(model, method):
-            np.testing.assert_array_equal(
-                getattr(loaded, method)(rows), getattr(model, method)(rows), strict=True
-            )
+            np.testing.assert_array_equal(getattr(loaded, method)(rows), getattr(model, method)(rows), strict=True)
 
 
 def test_another_process_predicts_the_same_bits(tmp_path):
@@ -51,9 +49,7 @@ for path, method, rows in pickle.loads(pathlib.Path(sys.argv[1]).read_bytes()):
 
 @pytest.mark.parametrize("settings", [{}, {"solver": "sgd", "learning_rate": "invscaling", "dropout": 0.2}])
 def test_a_loaded_estimator_trains_on_as_the_original_does(tmp_path, settings):
-    options = (
-        MLP | settings | {"random_state": np.random.RandomState(0), "batch_size": 16, "warm_start": True}
-    )
+    options = MLP | settings | {"random_state": np.random.RandomState(0), "batch_size": 16, "warm_start": True}
     model = rv.MLPRegressor(loss=lambda output, target: abs(output - target), **options).fit(X, Y)
     loaded = again(model, tmp_path)
     for each in model, loaded:
@@ -88,9 +84,7 @@ def test_labels_keep_their_types(tmp_path, labels):
 
 def test_column_names_and_a_pipelines_output_setting_are_kept(tmp_path):
     frame = pd.DataFrame(X, columns=list("abcd"))
-    model = make_pipeline(
-        StandardScaler().set_output(transform="pandas"), rv.MLPRegressor(**MLP), memory=str(tmp_path)
-    )
+    model = make_pipeline(StandardScaler().set_output(transform="pandas"), rv.MLPRegressor(**MLP), memory=str(tmp_path))
     loaded = again(model.fit(frame, Y), tmp_path)
     assert (list(loaded[-1].feature_names_in_), loaded.memory) == (list("abcd"), None)
     np.testing.assert_array_equal(loaded.predict(frame), model.predict(frame))

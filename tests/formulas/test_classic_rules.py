@@ -10,9 +10,7 @@ import ranvier as rv
 from ranvier.engine import backend
 from tests.support import objective_of, regression, small_network
 
-TRACES = {
-    path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("traces/*.json"))
-}
+TRACES = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("traces/*.json"))}
 
 RULES = {
     "sgd": rv.SGD,
@@ -28,11 +26,7 @@ CORNERS = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
 
 def flat(snapshot):
     return np.concatenate(
-        [
-            np.ravel(part)
-            for pair in zip(snapshot["weights"], snapshot["biases"], strict=True)
-            for part in pair
-        ]
+        [np.ravel(part) for pair in zip(snapshot["weights"], snapshot["biases"], strict=True) for part in pair]
     )
 
 
@@ -43,9 +37,7 @@ def assert_replays(trace):
         layers.append(rv.Dense(units, type(rv.activations.get(activation["name"]))(**constants)))
     net = rv.Network(trace["layers"][0], layers, dtype="float64", parameters=flat(trace["initial"]))
     rule = (rv.LMS if trace["library_rule"] == "LMS" else RULES[trace["rule"]])(**trace["constants"])
-    trainer = rv.Trainer(
-        net, optimizer=rule, batch_size=1 if trace["mode"] == "online" else None, shuffle=False
-    )
+    trainer = rv.Trainer(net, optimizer=rule, batch_size=1 if trace["mode"] == "online" else None, shuffle=False)
     for snapshot in trace["snapshots"]:
         history = trainer.fit(*trace["data"].values(), snapshot["epoch"] - len(trainer.history))
         np.testing.assert_allclose(net.flat_parameters(), flat(snapshot), rtol=0, atol=1e-9)
@@ -141,9 +133,7 @@ def test_the_perceptron_rule_adds_rate_times_error_times_input(activation):
     np.testing.assert_allclose(net.flat_parameters(), [0.5, -1, 0.25] + 0.1 * error * np.array([1, 2, 1]))
 
 
-@pytest.mark.parametrize(
-    "flat", ["step", "sign", ["tanh", "step"], lambda z: z > 0, rv.activations.Tanh(slope=0)]
-)
+@pytest.mark.parametrize("flat", ["step", "sign", ["tanh", "step"], lambda z: z > 0, rv.activations.Tanh(slope=0)])
 @pytest.mark.parametrize("place", [0, 1])
 def test_training_through_a_flat_activation_is_refused_but_predicting_is_not(flat, place):
     layers = [rv.Dense(2, "tanh"), rv.Dense(2, "tanh")]

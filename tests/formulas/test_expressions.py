@@ -58,11 +58,7 @@ SAFE_STEPS = [
 ]  # fmt: skip
 
 
-@given(
-    st.lists(
-        st.tuples(st.sampled_from(SAFE_STEPS), st.sampled_from([np.add, np.multiply])), min_size=1, max_size=4
-    )
-)
+@given(st.lists(st.tuples(st.sampled_from(SAFE_STEPS), st.sampled_from([np.add, np.multiply])), min_size=1, max_size=4))
 def test_random_formulas_compile_to_their_value_and_derivative(steps):
     def formula(z):
         result = z
@@ -74,9 +70,7 @@ def test_random_formulas_compile_to_their_value_and_derivative(steps):
     net = rv.Network(3, [rv.Dense(3, formula, bias=False)], dtype="float64", parameters=np.eye(3).ravel())
     value, jacobian = net.predict_with_jacobian(point)
     np.testing.assert_allclose(value[0], formula(point), atol=1e-13)
-    np.testing.assert_allclose(
-        jacobian[0].T, (formula(point + moves) - formula(point - moves)) / 2e-6, atol=1e-7
-    )
+    np.testing.assert_allclose(jacobian[0].T, (formula(point + moves) - formula(point - moves)) / 2e-6, atol=1e-7)
 
 
 def test_the_untaken_side_of_where_does_not_poison_the_slope():

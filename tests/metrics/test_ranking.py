@@ -36,9 +36,7 @@ def by_pairs(labels, scores):
     return np.mean([(np.sign(scores[a] - scores[b]) + 1) / 2 for a, b in pairs]) if pairs else np.nan
 
 
-query = st.lists(
-    st.tuples(st.sampled_from([0, 0, 0.5, 1, 2, 3, 7]), st.integers(0, 2)), min_size=1, max_size=5
-)
+query = st.lists(st.tuples(st.sampled_from([0, 0, 0.5, 1, 2, 3, 7]), st.integers(0, 2)), min_size=1, max_size=5)
 
 
 @given(st.lists(query, min_size=1, max_size=5), st.sampled_from([None, 1, 2, 4]), st.integers(0, 99))
@@ -68,9 +66,7 @@ def test_one_long_query_agrees_with_average_precision_and_roc_auc():
     y, qid = rng.integers(0, 2, 200_000), np.zeros(200_000)
     scores = y + rng.normal(size=len(y))
     assert metrics.mean_average_precision(y, scores, qid) == pytest.approx(average_precision_score(y, scores))
-    assert metrics.pairwise_accuracy(y, scores.round(), qid) == pytest.approx(
-        roc_auc_score(y, scores.round())
-    )
+    assert metrics.pairwise_accuracy(y, scores.round(), qid) == pytest.approx(roc_auc_score(y, scores.round()))
 
 
 @pytest.mark.parametrize("y", [[1, 0, 0], [0, 1, 0], [0, 0, 1]])

@@ -37,9 +37,7 @@ def test_a_diagram_shows_each_connection_that_exists_with_its_sign_size_and_numb
     assert ends == [[0, -0.5, 2, 0], [0, 0.5, 2, 0], [0, 0.5, 1, 0], [1, 0, 2, 0]]
     assert [to_hex(color) for color in lines.get_colors()] == [BLUE, RED, BLUE, RED]
     assert (np.diff(lines.get_linewidths()) > 0).all()
-    assert {"0.50", "-1.00", "2.00", "-3.00", "+0.25", "Sin", NOT_MATHS, "y0"} <= {
-        t.get_text() for t in ax.texts
-    }
+    assert {"0.50", "-1.00", "2.00", "-3.00", "+0.25", "Sin", NOT_MATHS, "y0"} <= {t.get_text() for t in ax.texts}
 
 
 def test_a_wide_network_is_drawn_in_part_and_says_so(ax):
@@ -68,12 +66,7 @@ def test_a_surface_shows_the_output_where_it_belongs_and_the_boundary_between_tw
     expected = np.tile(np.linspace(-0.1, 1.1, 13)[:, None], 13)
     np.testing.assert_allclose(drawn(ax, QuadMesh)[0].get_array(), expected, atol=1e-6)
     np.testing.assert_allclose(ax.collections[1].get_paths()[0].vertices[:, 1], 5, atol=1e-5)
-    assert [to_hex(color) for color in drawn(ax, PathCollection)[0].get_facecolors()] == [
-        RED,
-        BLUE,
-        RED,
-        BLUE,
-    ]
+    assert [to_hex(color) for color in drawn(ax, PathCollection)[0].get_facecolors()] == [RED, BLUE, RED, BLUE]
 
 
 @pytest.mark.parametrize("y", [None, [0.0, 1, 2, 3], [1, 1, 1, 1]])
@@ -104,10 +97,7 @@ def test_an_estimator_is_asked_with_its_own_column_names_and_classes(ax, labels)
         (lambda net: rv.plot.decision_surface(net, np.ones((4, 3))), "rows of two inputs"),
         (lambda net: rv.plot.decision_surface(net, X, [0, 1]), "each of the 4 rows"),
         (lambda net: rv.plot.decision_surface(net, X * np.nan), "NaN at row 0"),
-        (
-            lambda _: rv.plot.decision_surface(LogisticRegression().fit(X, [0, 1] * 2), X, [0, 7] * 2),
-            "class 7",
-        ),
+        (lambda _: rv.plot.decision_surface(LogisticRegression().fit(X, [0, 1] * 2), X, [0, 7] * 2), "class 7"),
         (lambda net: rv.plot.network(net, inputs=["a"]), "must be 2 names"),
         (lambda net: rv.plot.network(rv.Trainer(net)), "Pass a Network"),
         (lambda net: rv.plot.learning_curves(net), "Pass the History"),
@@ -123,7 +113,4 @@ def test_what_cannot_be_drawn_is_refused_before_a_figure_opens(draw, message):
 
 def test_without_matplotlib_the_error_names_the_extra():
     program = f"import sys; sys.path[:] = {sys.path}; sys.modules['matplotlib'] = None; import ranvier; ranvier.plot"
-    assert (
-        "ranvier[plot]"
-        in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    )
+    assert "ranvier[plot]" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr

@@ -20,14 +20,7 @@ def busy_trainer(batch_size=16):
     """One that uses every kind of state."""
     schedule = rv.schedules.Plateau(0.9, patience=1, min_delta=0.01)
     return rv.Trainer(
-        small_network(dropout=0.2),
-        "huber",
-        rv.Adam(0.02),
-        batch_size,
-        seed=3,
-        schedule=schedule,
-        l2=0.01,
-        average=0.5,
+        small_network(dropout=0.2), "huber", rv.Adam(0.02), batch_size, seed=3, schedule=schedule, l2=0.01, average=0.5
     )
 
 
@@ -47,16 +40,12 @@ def test_the_xor_example_succeeds_under_99_of_100_seeds():
     inputs, targets, solved = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([[0], [1], [1], [0]]), 0
     for seed in range(100):
         net = rv.Network(2, [rv.Dense(4, "tanh"), rv.Dense(1, "sigmoid")], seed=seed)
-        rv.Trainer(net, "squared_error", rv.SGD(0.5, momentum=0.9), batch_size=1, seed=seed).fit(
-            inputs, targets, 500
-        )
+        rv.Trainer(net, "squared_error", rv.SGD(0.5, momentum=0.9), batch_size=1, seed=seed).fit(inputs, targets, 500)
         solved += abs(net.predict(inputs) - targets).max() < 0.5
     assert solved >= 99
 
 
-@pytest.mark.parametrize(
-    "restore", [lambda each: each, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))]
-)
+@pytest.mark.parametrize("restore", [lambda each: each, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
 @pytest.mark.parametrize("options", [{}, {"validation": (X, Y + NOISE), "patience": math.inf}])
 def test_twenty_one_epoch_calls_equal_one_of_twenty(restore, options):
     unbroken, broken = busy_trainer(), busy_trainer()
@@ -123,9 +112,7 @@ def test_weights_edited_after_early_stopping_are_the_ones_that_train_on():
 
 def test_callbacks_see_each_epoch_and_can_stop_training():
     seen, trainer = [], rv.Trainer(small_network())
-    history = trainer.fit(
-        X, Y, 50, callbacks=[lambda t: seen.append(len(t.history)), lambda t: len(t.history) == 4]
-    )
+    history = trainer.fit(X, Y, 50, callbacks=[lambda t: seen.append(len(t.history)), lambda t: len(t.history) == 4])
     assert (seen, history.stopped_by) == ([1, 2, 3, 4], "callback")
     trainer.fit(X, Y, 2)
     assert (len(history), len(trainer.history)) == (4, 6)
@@ -180,9 +167,7 @@ def test_divergence_raises_promptly_says_what_to_change_and_leaves_a_usable_mode
     inputs = X * [1, 1, 1, 1, 1e6]
     trainer = rv.Trainer(small_network(hidden="identity", dtype=dtype), optimizer=rv.SGD(10), seed=0)
     before = trainer.network.predict(inputs)
-    with pytest.raises(
-        rv.DivergenceError, match=r"epoch 1(.|\n)*learning_rate \(now 10\).*column 4 reaches 3.\de\+06"
-    ):
+    with pytest.raises(rv.DivergenceError, match=r"epoch 1(.|\n)*learning_rate \(now 10\).*column 4 reaches 3.\de\+06"):
         trainer.fit(inputs, Y, 10**9)
     np.testing.assert_array_equal(trainer.network.predict(inputs), before)
     trainer.learning_rate = 0.01

@@ -27,9 +27,7 @@ def test_every_number_is_the_textbook_one():
         close(layer.bias_changes, -0.3 * layer.bias_gradients)
 
 
-@pytest.mark.parametrize(
-    "optimizer", [rv.SGD(0.1, 0.9), rv.Adam(), rv.Rprop(backtrack=True), rv.Quickprop()], ids=repr
-)
+@pytest.mark.parametrize("optimizer", [rv.SGD(0.1, 0.9), rv.Adam(), rv.Rprop(backtrack=True), rv.Quickprop()], ids=repr)
 def test_it_changes_nothing_and_foretells_the_next_step_with_state_and_dropout(optimizer):
     trainer = rv.Trainer(small_network(dropout=0.3), optimizer=optimizer, l2=0.01, seed=3)
     trainer.fit(X, Y, 3)

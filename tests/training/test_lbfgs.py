@@ -13,9 +13,7 @@ def test_a_linear_model_reaches_the_weighted_ridge_solution(dtype, tolerance):
     net = rv.Network(5, [rv.Dense(2, bias=False)], seed=0, dtype=dtype)
     history = rv.Trainer(net, optimizer=rv.LBFGS(1e-8, min_change=0), l2=0.3).fit(X, Y, sample_weight=weights)
     weighted = X.T * weights / weights.sum()
-    assert_allclose(
-        net.weights[0], np.linalg.solve(weighted @ X + 0.3 * np.eye(5), weighted @ Y), atol=tolerance
-    )
+    assert_allclose(net.weights[0], np.linalg.solve(weighted @ X + 0.3 * np.eye(5), weighted @ Y), atol=tolerance)
     assert len(history) < 30
     assert dtype == "float32" or history.stopped_by == "converged"
 

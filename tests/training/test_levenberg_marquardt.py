@@ -56,9 +56,7 @@ def test_a_plain_step_solves_the_weighted_normal_equations(layers, is_native, mo
     targets, weights, start = Y[:, : net.n_outputs], np.arange(len(X)) % 4, net.flat_parameters()
     free = (
         entries(
-            net,
-            lambda each: (not each.frozen) * (1 if each.mask is None else each.mask),
-            lambda each: not each.frozen,
+            net, lambda each: (not each.frozen) * (1 if each.mask is None else each.mask), lambda each: not each.frozen
         )
         > 0
     )
@@ -110,9 +108,7 @@ def test_corrections_reach_a_precise_fit_in_far_fewer_iterations():
 
     def iterations(**options):
         net = rv.Network(2, [rv.Dense(8, "tanh"), rv.Dense(8, "tanh"), rv.Dense(1)], seed=0, dtype="float64")
-        history = trainer_for(net, **options).fit(
-            inputs, np.sin(3 * inputs.prod(axis=1)), 1000, target_loss=1e-7
-        )
+        history = trainer_for(net, **options).fit(inputs, np.sin(3 * inputs.prod(axis=1)), 1000, target_loss=1e-7)
         assert history.stopped_by == "target_loss"
         assert (np.diff(history.loss) < 0).all()
         return len(history)
@@ -147,9 +143,7 @@ def test_the_bayesian_penalty_settles_where_scikit_learns_evidence_does():
     trainer.fit(X, targets, 200)
     flat = dict.fromkeys(("alpha_1", "alpha_2", "lambda_1", "lambda_2"), 0)
     truth = BayesianRidge(fit_intercept=False, tol=1e-12, **flat).fit(X, targets)
-    assert trainer.schedule_memory["penalty"] * len(X) == pytest.approx(
-        truth.lambda_ / truth.alpha_, rel=1e-4
-    )
+    assert trainer.schedule_memory["penalty"] * len(X) == pytest.approx(truth.lambda_ / truth.alpha_, rel=1e-4)
     np.testing.assert_allclose(trainer.network.weights[0].ravel(), truth.coef_, atol=1e-6)
 
 

@@ -14,9 +14,7 @@ def state_of(trainer):
 
 
 def test_steps_of_one_row_equal_an_online_epoch():
-    fitted, stepped = (
-        rv.Trainer(small_network(dropout=0.1), batch_size=1, shuffle=False, seed=0) for _ in range(2)
-    )
+    fitted, stepped = (rv.Trainer(small_network(dropout=0.1), batch_size=1, shuffle=False, seed=0) for _ in range(2))
     losses = [stepped.step(x, y) for x, y in zip(X, Y, strict=True)]
     assert fitted.fit(X, Y, 1).loss == pytest.approx([np.mean(losses)])
     np.testing.assert_array_equal(stepped.network.flat_parameters(), fitted.network.flat_parameters())
@@ -34,12 +32,8 @@ def test_backward_from_the_error_vector_equals_a_step():
     for rows in (slice(1), slice(1), slice(9)):
         stepped.step(X[rows], Y[rows], output_weight=np.array([2.0, 0.0]))
         driven.backward(X[rows], (driven.network.predict(X[rows]) - Y[rows]) * [2, 0])
-    np.testing.assert_allclose(
-        driven.network.flat_parameters(), stepped.network.flat_parameters(), atol=1e-15
-    )
-    np.testing.assert_array_equal(
-        driven.network.weights[1][:, 1], small_network(last="tanh").weights[1][:, 1]
-    )
+    np.testing.assert_allclose(driven.network.flat_parameters(), stepped.network.flat_parameters(), atol=1e-15)
+    np.testing.assert_array_equal(driven.network.weights[1][:, 1], small_network(last="tanh").weights[1][:, 1])
 
 
 @pytest.mark.parametrize("rows", [1, 8, 700])

@@ -43,9 +43,7 @@ def test_a_step_takes_its_rows_as_one_query_and_an_order_names_queries():
     for query in (5, 2, 5, 7) * 2:
         stepped.step(X[qid == query], y[qid == query])
     ordered.fit(X, y, 2, qid=qid, order=lambda epoch: [5, 2, 5, 7])
-    np.testing.assert_allclose(
-        stepped.network.flat_parameters(), ordered.network.flat_parameters(), atol=1e-5
-    )
+    np.testing.assert_allclose(stepped.network.flat_parameters(), ordered.network.flat_parameters(), atol=1e-5)
 
 
 def test_a_copied_trainer_carries_on_like_the_original():

@@ -49,10 +49,7 @@ RULES = {
     "adamw": ({"optimizer": rv.Adam(0.1, epsilon=1e-3, weight_decay=0.3)}, lambda *a: adam(*a, decay=0.3)),
     "rmsprop": ({"optimizer": rv.RMSprop(0.1)}, rmsprop),
     "own": ({"optimizer": rv.Rule.of(adagrad, 0.1, state=[0.5])}, lambda *a: rmsprop(*a, 1, 1, 0.5)),
-    "clipped": (
-        {"optimizer": rv.SGD(0.1), "clip_norm": 1.0},
-        sgd_times(lambda t, g: min(1, 1 / np.linalg.norm(g))),
-    ),
+    "clipped": ({"optimizer": rv.SGD(0.1), "clip_norm": 1.0}, sgd_times(lambda t, g: min(1, 1 / np.linalg.norm(g)))),
     "inverse": ({"optimizer": rv.SGD(0.1), "schedule": "inverse_scaling"}, sgd_times(lambda t, g: t**-0.5)),
     "cosine": (
         {"optimizer": rv.SGD(0.1), "schedule": rv.schedules.Cosine(5, warmup=2, floor=0.1)},
@@ -77,9 +74,7 @@ def test_a_rule_follows_its_equations_in_fit_and_in_step(settings, textbook, row
 
 
 def test_a_plateau_shrinks_the_rate_each_time_patience_runs_out():
-    trainer = rv.Trainer(
-        small_network(), optimizer=rv.SGD(0.1), schedule=rv.schedules.Plateau(0.5, patience=2)
-    )
+    trainer = rv.Trainer(small_network(), optimizer=rv.SGD(0.1), schedule=rv.schedules.Plateau(0.5, patience=2))
     scores = iter([3, 2, 2, 2, 1, 1, 1, 1, 1, 1])
     history = trainer.fit(X, Y, 10, validation=lambda _: next(scores))
     assert history.learning_rate == [0.1] * 4 + [0.05] * 3 + [0.025] * 2 + [0.0125]
@@ -122,9 +117,7 @@ def test_weights_still_count_in_batches_of_one():
 
 
 def test_dropout_drops_its_share_afresh_each_step_and_keeps_the_mean():
-    net = rv.Network(
-        1, [rv.Dense(4000, dropout=0.3), rv.Dense(1)], dtype="float64", parameters=np.zeros(12_001)
-    )
+    net = rv.Network(1, [rv.Dense(4000, dropout=0.3), rv.Dense(1)], dtype="float64", parameters=np.zeros(12_001))
     net.biases[0][...] = 1
     net.freeze(0)
     trainer, seen = rv.Trainer(net, optimizer=rv.SGD(1.0), seed=0), []

@@ -35,9 +35,7 @@ def assert_same(a, b):
     assert (a.history.loss, a.steps) == (b.history.loss, b.steps)
 
 
-@pytest.mark.parametrize(
-    "call", [lambda t: t.fit(X, Y, 3), lambda t: t.step(X, Y), lambda t: t.step(X.tolist(), Y)]
-)
+@pytest.mark.parametrize("call", [lambda t: t.fit(X, Y, 3), lambda t: t.step(X, Y), lambda t: t.step(X.tolist(), Y)])
 def test_threads_that_share_a_trainer_take_turns(call):
     shared, alone = new_trainer(), new_trainer()
     with ThreadPoolExecutor(4) as pool:

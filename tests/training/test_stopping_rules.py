@@ -39,8 +39,6 @@ def test_bit_fail_stops_as_soon_as_few_enough_outputs_miss(allowed):
 
 def test_bit_fail_reads_class_numbers_and_a_vector_of_targets():
     net, labels = small_network(last="softmax"), Y.argmax(axis=1)
-    assert (
-        rv.stopping.BitFail(X, labels).count(net) == rv.stopping.BitFail(X, np.eye(2)[labels]).count(net) > 0
-    )
+    assert rv.stopping.BitFail(X, labels).count(net) == rv.stopping.BitFail(X, np.eye(2)[labels]).count(net) > 0
     net = small_network(outputs=1)
     assert rv.stopping.BitFail(X, Y[:, 0]).count(net) == (abs(net.predict(X)[:, 0] - Y[:, 0]) >= 0.35).sum()

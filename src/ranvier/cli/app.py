@@ -57,8 +57,7 @@ def _version(asked: bool) -> None:
 
 
 Data = Annotated[
-    Path,
-    Argument(help="CSV or other delimited text, xlsx, Parquet, LETOR or FANN data; - for standard input."),
+    Path, Argument(help="CSV or other delimited text, xlsx, Parquet, LETOR or FANN data; - for standard input.")
 ]
 ModelFile = Annotated[Path, Argument(help="A model file, such as houses.rvn.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -111,8 +110,7 @@ def train(
         Option("--target", "-t", metavar="COLUMN", help="What to predict: a name, or a position from 1."),
     ] = None,
     output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="The model file.  [default: DATA's name, .rvn]"),
+        Path | None, Option("--output", "-o", metavar="FILE", help="The model file.  [default: DATA's name, .rvn]")
     ] = None,
     report: Report = None,
     task: Annotated[
@@ -122,13 +120,9 @@ def train(
     ignore: Annotated[list[str] | None, _column("Leave this column out. Repeatable.")] = None,
     types: Annotated[
         list[str] | None,
-        Option(
-            "--type", metavar="COLUMN=KIND", help="Read a column as number, category or date. Repeatable."
-        ),
+        Option("--type", metavar="COLUMN=KIND", help="Read a column as number, category or date. Repeatable."),
     ] = None,
-    quality: Annotated[
-        Literal["fast", "default", "best"], Option(help="Trade time for accuracy.")
-    ] = "default",
+    quality: Annotated[Literal["fast", "default", "best"], Option(help="Trade time for accuracy.")] = "default",
     time_limit: Annotated[
         float | None, Option(metavar="SECONDS", callback=_seconds, help="Finish training within this time.")
     ] = None,
@@ -141,12 +135,9 @@ def train(
     validation: Annotated[Path | None, Option(metavar="FILE", help="Hold out this file's rows.")] = None,
     query: Annotated[str | None, _column("Learn to rank the rows that share this id.")] = None,
     document: Annotated[str | None, _column("For ranking: the id to write beside each rank.")] = None,
-    positive: Annotated[
-        str | None, Option(metavar="CLASS", help="Of two classes, the one looked for.")
-    ] = None,
+    positive: Annotated[str | None, Option(metavar="CLASS", help="Of two classes, the one looked for.")] = None,
     threshold: Annotated[
-        float | None,
-        Option(metavar="P", callback=_share, help="Predict the positive class from this probability up."),
+        float | None, Option(metavar="P", callback=_share, help="Predict the positive class from this probability up.")
     ] = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
@@ -191,21 +182,13 @@ def predict(
     data: Data,
     output: Annotated[
         Path | None,
-        Option(
-            "--output", "-o", metavar="FILE", help="A .csv, .tsv, .gz or .parquet file.  [default: print CSV]"
-        ),
+        Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .gz or .parquet file.  [default: print CSV]"),
     ] = None,
-    keep: Annotated[
-        list[str] | None, _column("Copy this column, such as an id, as typed. Repeatable.")
-    ] = None,
+    keep: Annotated[list[str] | None, _column("Copy this column, such as an id, as typed. Repeatable.")] = None,
     probabilities: Annotated[bool, Option("--probabilities", help="Add each class's probability.")] = False,
     interval: Annotated[
         float | None,
-        Option(
-            metavar="COVERAGE",
-            callback=_share,
-            help="Add bounds that hold this share of values, such as 0.9.",
-        ),
+        Option(metavar="COVERAGE", callback=_share, help="Add bounds that hold this share of values, such as 0.9."),
     ] = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
@@ -229,8 +212,7 @@ def evaluate(
     model: ModelFile,
     data: Data,
     target: Annotated[
-        list[str] | None,
-        Option("--target", "-t", metavar="COLUMN", help="The true values.  [default: as in training]"),
+        list[str] | None, Option("--target", "-t", metavar="COLUMN", help="The true values.  [default: as in training]")
     ] = None,
     query: Annotated[str | None, _column("A ranker's query ids.  [default: as in training]")] = None,
     report: Report = None,

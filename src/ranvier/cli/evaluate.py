@@ -16,13 +16,7 @@ from ranvier.formats.tables import Column, Options, Rows, Table, open_table
 
 
 def run_evaluate(
-    path: Path,
-    data: Path,
-    options: Options,
-    targets: list[str],
-    query: str | None,
-    report: Path | None,
-    as_json: bool,
+    path: Path, data: Path, options: Options, targets: list[str], query: str | None, report: Path | None, as_json: bool
 ) -> None:
     check_paths([path, data], [report])
     refuse_data_names(report)
@@ -45,9 +39,7 @@ def run_evaluate(
     actual = [np.concatenate(parts) for parts in zip(*known, strict=True)]
     outcome = model.outcome(actual[: len(summary.target)], np.concatenate(scores), actual[-1])
     if (summary.data, summary.rows) == (Path(table.name).name, len(actual[0])) and str(data) != "-":
-        table.notes.append(
-            "This has the training file's name and length. Scores on training rows are too good"
-        )
+        table.notes.append("This has the training file's name and length. Scores on training rows are too good")
     summary.data, summary.rows, summary.skipped = Path(table.name).name, len(actual[0]), dict(counts.skipped)
     summary.notes, summary.split, summary.scored_on = table.notes + counts.remarks(), None, None
     record_scores(summary, outcome)
@@ -67,15 +59,11 @@ def _truth_columns(model: Model, table: Table, names: list[str]) -> list[tuple[i
     names = names or ([] if stored else table.roles.get("target", []))
     if not names:
         if not stored:
-            raise UsageError(
-                "This model was not trained from a file, so say which column is true with --target."
-            )
+            raise UsageError("This model was not trained from a file, so say which column is true with --target.")
         return [(table.find(column.name), column) for column in stored]
     if (stored or model.summary.task != "regression") and len(names) != max(len(stored), 1):
         raise UsageError(f"The model has {max(len(stored), 1)} targets, but {len(names)} are given.")
-    meanings = stored or [Column("", "category", levels=classes) if classes else Column("", "number")] * len(
-        names
-    )
+    meanings = stored or [Column("", "category", levels=classes) if classes else Column("", "number")] * len(names)
     indexes = [find_column(table, name, "--target") for name in names]
     return [(i, replace(meaning, name=table.names[i])) for i, meaning in zip(indexes, meanings, strict=True)]
 
@@ -85,6 +73,4 @@ def _query_column(model: Model, table: Table, name: str | None) -> int:
         return find_column(table, name, "--query")
     if known := model.reading.query or next(iter(table.roles.get("query", ())), None):
         return table.find(known)
-    raise UsageError(
-        "This model was not trained from a file, so say which column holds the queries with --query."
-    )
+    raise UsageError("This model was not trained from a file, so say which column holds the queries with --query.")

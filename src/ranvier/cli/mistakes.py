@@ -64,9 +64,7 @@ def refuse_data_names(*paths: Path | None) -> None:
     """A model or report under a data file's name is a mix-up of arguments, which could destroy that file."""
     for path in paths:
         if path and path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet"):
-            raise UsageError(
-                f"{path} is a name for data. End a model's name in .rvn, and a report's in .html."
-            )
+            raise UsageError(f"{path} is a name for data. End a model's name in .rvn, and a report's in .html.")
 
 
 def check_paths(inputs: Sequence[Path | None], outputs: Sequence[Path | None]) -> None:
@@ -76,9 +74,7 @@ def check_paths(inputs: Sequence[Path | None], outputs: Sequence[Path | None]) -
         raise UsageError("Only one file can come from standard input.")
     for path in read:
         if not path.exists() or path.is_dir():
-            raise UsageError(
-                f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist."
-            )
+            raise UsageError(f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist.")
     taken = [path.stat() for path in read]
     if any(str(path) == "-" for path in inputs):
         with suppress(OSError):

@@ -56,9 +56,7 @@ class Model:
         try:
             reading = Reading(**notes[_NOTES]["reading"])
             stored = notes[_NOTES]["reading"]
-            reading.inputs, reading.targets = (
-                [Column(**c) for c in stored[key]] for key in ("inputs", "targets")
-            )
+            reading.inputs, reading.targets = ([Column(**c) for c in stored[key]] for key in ("inputs", "targets"))
             return cls(estimator, reading, Summary(**notes[_NOTES]["summary"]))
         except (KeyError, TypeError) as error:
             raise ValueError(f"{path} has notes that this release cannot read ({error}). Upgrade.") from None
@@ -77,10 +75,7 @@ class Model:
             raise ValueError("The model was saved before it was fitted. Call fit, and save it again.")
         inputs = [
             Column(
-                name,
-                "text" if kind == "ignored" else kind,
-                date_format="%Y-%m-%d",
-                levels=tuple(filter(None, levels)),
+                name, "text" if kind == "ignored" else kind, date_format="%Y-%m-%d", levels=tuple(filter(None, levels))
             )
             for name, kind, _, levels in columns
             if kind != "ignored" or names is None
@@ -123,13 +118,9 @@ class Model:
         names = tuple(column.name for column in reading.inputs) if reading.by_name else ()
         # One row of text cannot show that it is no header, so a file is taken to be like the first.
         headless = given.header_row is None and not reading.by_name and bool(reading.targets)
-        return replace(
-            given, names=names, features=reading.features, header_row=0 if headless else given.header_row
-        )
+        return replace(given, names=names, features=reading.features, header_row=0 if headless else given.header_row)
 
-    def read(
-        self, table: Table, others: Sequence[tuple[int, Column]], required: int = 0
-    ) -> Iterator[tuple[Any, Rows]]:
+    def read(self, table: Table, others: Sequence[tuple[int, Column]], required: int = 0) -> Iterator[tuple[Any, Rows]]:
         """Batches of the estimator's input, each with its `others`, of which the first few may be required."""
         inputs = self.reading.inputs
         places = self._places(table, [index for index, _ in others])
@@ -161,9 +152,7 @@ class Model:
             return np.asarray(getattr(self.estimator, method)(X, *arguments))
         for name, values in X.items():
             if not np.isfinite(values).all():
-                raise ValueError(
-                    f"Column {name!r} has a missing or infinite value, which this model cannot take."
-                )
+                raise ValueError(f"Column {name!r} has a missing or infinite value, which this model cannot take.")
         with warnings.catch_warnings():
             # The columns were matched by name when they were read.
             warnings.filterwarnings("ignore", "X does not have valid feature names")
@@ -178,9 +167,7 @@ class Model:
         """Each row's predicted class, as a place in the summary's classes."""
         if getattr(self.estimator, "_is_multilabel", False):
             raise UsageError("This model gives several labels a row, which only Python can use.")
-        chosen: NDArray[np.intp] = np.argmax(
-            probabilities * getattr(self.estimator, "decision_weights_", 1), axis=1
-        )
+        chosen: NDArray[np.intp] = np.argmax(probabilities * getattr(self.estimator, "decision_weights_", 1), axis=1)
         return chosen
 
     def outcome(self, actual: Sequence[NDArray[Any]], scores: NDArray[np.float64], queries: Any) -> Outcome:
@@ -198,9 +185,7 @@ class Model:
         codes, unseen = np.array([codes_of[label] for label in labels]), len(places) - len(summary.classes)
         if unseen > max(100, len(summary.classes)):
             raise ValueError(f"The target has {unseen:,} classes that the model never saw. Check --target.")
-        shares = (
-            np.pad(usual, (0, unseen)) if usual else np.bincount(codes, minlength=len(places)) / len(codes)
-        )
+        shares = np.pad(usual, (0, unseen)) if usual else np.bincount(codes, minlength=len(places)) / len(codes)
         positive = None if summary.positive is None else places[summary.positive]
         padded = np.pad(scores, ((0, 0), (0, unseen)))
         return Classes(list(places), codes, self.decide(scores), padded, shares, positive)

@@ -43,9 +43,7 @@ def run_predict(
     check_paths([path, data], [output])
     model = Model.load(path)
     if probabilities and not model.summary.classes:
-        raise UsageError(
-            f"--probabilities is for classification, and this model is for {model.summary.task}."
-        )
+        raise UsageError(f"--probabilities is for classification, and this model is for {model.summary.task}.")
     if interval and not hasattr(model.estimator, "predict_interval"):
         raise UsageError("--interval is for regression models from `ranvier train` or TabularRegressor.")
     counts, written = Rows([], []), 0
@@ -60,18 +58,14 @@ def run_predict(
         names = [table.names[index] for index in kept]
 
         def batches() -> Iterator[Batch]:
-            step = max(
-                _BATCH_VALUES // max(len(model.summary.classes or ()), len(model.reading.inputs), 16), 1
-            )
+            step = max(_BATCH_VALUES // max(len(model.summary.classes or ()), len(model.reading.inputs), 16), 1)
             for X, rows in model.read(table, [(index, Column(table.names[index], "text")) for index in kept]):
                 counts.count(rows)
                 for start in range(0, len(rows), step):
                     part = slice(start, start + step)
                     results = _results(model, {name: X[name][part] for name in X}, probabilities, interval)
                     _check_names(names, [*results, *["rank"] * (query is not None)])
-                    yield {
-                        name: values[part] for name, values in zip(names, rows.values, strict=False)
-                    } | results
+                    yield {name: values[part] for name, values in zip(names, rows.values, strict=False)} | results
 
         for batch in batches() if query is None else _ranked(batches(), table.names[query]):
             write(batch)
@@ -99,16 +93,12 @@ def _results(model: Model, X: Batch, probabilities: bool, interval: float | None
         columns |= {"lower": bounds[..., 0], "upper": bounds[..., 1]}
     count = columns["prediction"].shape[1]
     endings = [f"_{name}" for name in model.summary.target or range(1, count + 1)] if count > 1 else [""]
-    return {
-        name + ending: columns[name][:, place] for place, ending in enumerate(endings) for name in columns
-    }
+    return {name + ending: columns[name][:, place] for place, ending in enumerate(endings) for name in columns}
 
 
 def _check_names(kept: Sequence[str], results: Sequence[str]) -> None:
     if clash := set(map(fold, kept)) & set(map(fold, results)):
-        raise UsageError(
-            f"--keep: the output has its own column {shown(clash.pop())}. Rename the one in the file."
-        )
+        raise UsageError(f"--keep: the output has its own column {shown(clash.pop())}. Rename the one in the file.")
 
 
 def _ranking_ids(model: Model, table: Table) -> tuple[int | None, *tuple[int, ...]]:

@@ -58,13 +58,9 @@ class Roles:
             raise UsageError("--document goes with --query. To carry ids along, give predict --keep.")
         ignored = {find_column(table, name, "--ignore") for name in plan.ignore}
         if clash := set(targets) & {*ignored, query, group, time, document}:
-            raise UsageError(
-                f"{shown(table.names[clash.pop()])} is the target, so it can have no other role."
-            )
+            raise UsageError(f"{shown(table.names[clash.pop()])} is the target, so it can have no other role.")
         ignored |= {*targets, *(table.find(name) for name in ("qid", "docid") if table.features)}
-        inputs = [
-            i for i in range(len(table.names)) if i not in ignored and i not in (query, group, document)
-        ]
+        inputs = [i for i in range(len(table.names)) if i not in ignored and i not in (query, group, document)]
         if not inputs:
             raise ValueError(f"{table.name} has no column to learn from, beside the target.")
         kinds: dict[int, Kind | None] = dict.fromkeys([*targets, *inputs, *([] if time is None else [time])])
@@ -85,9 +81,7 @@ def choose_task(asked: str | None, columns: list[Column], values: NDArray[Any]) 
     first = columns[0]
     for column in columns:
         if column.kind == "date":
-            raise ValueError(
-                f"The target {shown(column.name)} holds dates. Predict a number of days instead."
-            )
+            raise ValueError(f"The target {shown(column.name)} holds dates. Predict a number of days instead.")
         if column.kind != "number" and (asked in ("regression", "ranking") or len(columns) > 1):
             raise ValueError(
                 f"The target {shown(column.name)} must hold numbers for {asked or 'several targets'}, but it "
@@ -98,9 +92,7 @@ def choose_task(asked: str | None, columns: list[Column], values: NDArray[Any]) 
     distinct = set(values.tolist())
     if len(distinct) == 1 and len(columns) == 1:
         only = shown(as_text(distinct.pop()))
-        raise ValueError(
-            f"The target {shown(first.name)} is {only} in every row, so there is nothing to learn."
-        )
+        raise ValueError(f"The target {shown(first.name)} is {only} in every row, so there is nothing to learn.")
     if (first.kind != "number" or asked == "classification") and len(distinct) > max(20, len(values) / 2):
         raise ValueError(
             f"The target {shown(first.name)} has {len(distinct):,} different values in {len(values):,} rows, "
@@ -111,13 +103,8 @@ def choose_task(asked: str | None, columns: list[Column], values: NDArray[Any]) 
     if first.kind != "number":
         return "classification", "the target holds categories"
     codes = range(int(min(distinct) == 1), len(distinct) + int(min(distinct) == 1))
-    if len(distinct) == 2 or (
-        len(distinct) <= min(_MOST_CODED_CLASSES, len(values) / 3) and distinct == set(codes)
-    ):
-        return (
-            "classification",
-            f"the target has only {len(distinct)} values; --task regression overrides this",
-        )
+    if len(distinct) == 2 or (len(distinct) <= min(_MOST_CODED_CLASSES, len(values) / 3) and distinct == set(codes)):
+        return ("classification", f"the target has only {len(distinct)} values; --task regression overrides this")
     return "regression", "the target holds numbers; --task overrides this"
 
 
@@ -139,9 +126,7 @@ def positive_class(plan: Plan, counts: dict[Any, int]) -> Any:
     names = {as_text(label): label for label in counts}
     loose = {fold(name): label for name, label in names.items()}
     if plan.positive is None:
-        return next(
-            (loose[word] for word in _AFFIRMATIVE if word in loose), min(counts, key=counts.__getitem__)
-        )
+        return next((loose[word] for word in _AFFIRMATIVE if word in loose), min(counts, key=counts.__getitem__))
     if fold(plan.positive) not in loose:
         raise UsageError(f"--positive must be {' or '.join(map(shown, names))}, not {shown(plan.positive)}.")
     return names.get(plan.positive, loose[fold(plan.positive)])

@@ -51,9 +51,7 @@ class Values:
         scores = {"rmse": np.sqrt(squared) * scale, "mae": np.abs(errors).mean(axis=0), "r2": explained}
         if len(self.names) == 1:
             return {name: _plain(values[0]) for name, values in scores.items()}
-        return {
-            name: dict(zip(self.names, map(_plain, values), strict=True)) for name, values in scores.items()
-        }
+        return {name: dict(zip(self.names, map(_plain, values), strict=True)) for name, values in scores.items()}
 
     def baseline(self) -> Scores:
         usual = np.broadcast_to(self.usual, self.actual.shape)
@@ -76,9 +74,7 @@ class Classes:
     def confusion(self) -> NDArray[np.intp]:
         """How many rows of each actual class (down) got each prediction (across)."""
         count = len(self.names)
-        return np.bincount(self.actual * count + self.predicted, minlength=count * count).reshape(
-            count, count
-        )
+        return np.bincount(self.actual * count + self.predicted, minlength=count * count).reshape(count, count)
 
     def scores(self) -> Scores:
         from sklearn.metrics import average_precision_score, roc_auc_score
@@ -145,8 +141,7 @@ def score_rows(scores: Scores, baseline: Scores) -> list[tuple[str, str, str, st
         figure = partial(_figure, any_scale=name in ("rmse", "mae"))
         if isinstance(value, dict):
             rows += [
-                (f"{TITLES[name]}: {key}", figure(value[key]), figure(baseline[name][key]), better)
-                for key in value
+                (f"{TITLES[name]}: {key}", figure(value[key]), figure(baseline[name][key]), better) for key in value
             ]
         else:
             rows.append((TITLES[name], figure(value), figure(baseline[name]), better))

@@ -16,9 +16,7 @@ def run_info(path: Path, as_json: bool) -> None:
 def run_export(path: Path, output: Path, prefix: str | None, float64: bool, jacobian: bool) -> None:
     suffix = output.suffix.lower()
     if suffix not in (".onnx", ".h"):
-        raise UsageError(
-            f"The output's name chooses the format, so it must end in .onnx or .h, unlike {output}."
-        )
+        raise UsageError(f"The output's name chooses the format, so it must end in .onnx or .h, unlike {output}.")
     if suffix == ".onnx" and (prefix or float64 or jacobian):
         raise UsageError("--prefix, --float64 and --jacobian are for C headers.")
     check_paths([path], [output])
@@ -27,9 +25,7 @@ def run_export(path: Path, output: Path, prefix: str | None, float64: bool, jaco
         if suffix == ".onnx":
             rv.export_onnx(estimator, output)
         else:
-            rv.export_c(
-                estimator, output, prefix=prefix, dtype="float64" if float64 else None, jacobian=jacobian
-            )
+            rv.export_c(estimator, output, prefix=prefix, dtype="float64" if float64 else None, jacobian=jacobian)
     except TypeError as refusal:
         raise ValueError(refusal) from None
     say(f"Saved {output}.")

@@ -51,9 +51,7 @@ class Summary:
             "Model": self.model,
             "Scored on": self.scored_on and f"{self.scored_on} ({self.scored_rows:,} rows)",
         }
-        return [(title, text) for title, text in facts.items() if text] + [
-            ("Note", note) for note in self.notes
-        ]
+        return [(title, text) for title, text in facts.items() if text] + [("Note", note) for note in self.notes]
 
 
 def counted(sorts: Mapping[str, int]) -> str:

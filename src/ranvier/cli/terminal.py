@@ -45,9 +45,7 @@ def _print_table(titles: Sequence[str], rows: Iterable[Sequence[str]], numeric: 
     table = Table(box=None, pad_edge=False, show_header=bool(titles), header_style="bold underline")
     for place, title in enumerate(titles or ("", "")):
         style = "bold" if place == numeric else "dim" if place == 2 else ""
-        table.add_column(
-            title, justify="right" if numeric and place else "left", style=style, overflow="fold"
-        )
+        table.add_column(title, justify="right" if numeric and place else "left", style=style, overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)

@@ -93,21 +93,15 @@ def run_train(
     say(f"Saved {output}{f' and {report}' if report else ''}.")
 
 
-def _prepare(
-    table: Table, roles: Roles, rows: Rows, plan: Plan
-) -> tuple[Model, dict[str, Any], NDArray[Any]]:
+def _prepare(table: Table, roles: Roles, rows: Rows, plan: Plan) -> tuple[Model, dict[str, Any], NDArray[Any]]:
     """The model, not yet fitted, and its X and y."""
     if len(rows) < _FEWEST_ROWS:
         left_out = f" (left out: {counted(rows.skipped)})" * bool(rows.skipped)
-        raise ValueError(
-            f"{table.name} has {len(rows)} usable rows{left_out}. Training needs {_FEWEST_ROWS}."
-        )
+        raise ValueError(f"{table.name} has {len(rows)} usable rows{left_out}. Training needs {_FEWEST_ROWS}.")
     columns = dict(zip(roles.kinds, rows.columns, strict=True))
     targets, inputs = ([columns[index] for index in indexes] for indexes in (roles.targets, roles.inputs))
     if roles.time is not None and columns[roles.time].kind == "category":
-        raise ValueError(
-            f"--time needs dates or numbers, but {shown(columns[roles.time].name)} holds categories."
-        )
+        raise ValueError(f"--time needs dates or numbers, but {shown(columns[roles.time].name)} holds categories.")
     actual = [rows[target.name] for target in targets]
     task, reason = choose_task("ranking" if roles.query is not None else plan.task, targets, actual[0])
     y = _target_array(task, actual)
@@ -127,19 +121,9 @@ def _prepare(
     else:
         estimator = (rv.TabularRanker if task == "ranking" else rv.TabularRegressor)(**settings)
         usual = [float(values.mean()) for values in actual]
-    query, document = (
-        None if index is None else table.names[index] for index in (roles.query, roles.document)
-    )
+    query, document = (None if index is None else table.names[index] for index in (roles.query, roles.document))
     reading = Reading(
-        inputs,
-        table.names,
-        table.has_header,
-        targets,
-        query,
-        document,
-        table.separator,
-        table.features,
-        usual,
+        inputs, table.names, table.has_header, targets, query, document, table.separator, table.features, usual
     )
     summary = Summary(task, [target.name for target in targets], task_reason=reason)
     summary.data, summary.rows, summary.skipped = Path(table.name).name, len(rows), dict(rows.skipped)
@@ -192,9 +176,7 @@ def _describe_columns(model: Model, table: Table, roles: Roles, rows: Rows) -> N
         if name in read:
             details += _spelling(read[name], rows.unreadable[name])
         model.summary.columns[name], model.summary.readings[name] = kind, "; ".join(details)
-    model.reading.inputs = [
-        column for column in model.reading.inputs if treated[column.name].kind != "ignored"
-    ]
+    model.reading.inputs = [column for column in model.reading.inputs if treated[column.name].kind != "ignored"]
     model.describe()
 
 

@@ -137,9 +137,7 @@ def read_texts(table: Table, index: int, known: Collection[str] = ()) -> tuple[l
     """
     cells, places = table.distinct(index)
     texts = [as_text(cell) for cell in cells]
-    strays = [
-        at for at, cell in enumerate(cells) if known and not isinstance(cell, str) and texts[at] not in known
-    ]
+    strays = [at for at, cell in enumerate(cells) if known and not isinstance(cell, str) and texts[at] not in known]
     if any(texts[at] for at in strays):
         spellings = _spellings(known)
         for at in strays:
@@ -164,9 +162,7 @@ def _value(text: str) -> object:
     return {"false": 0, "true": 1}.get(lower)
 
 
-def _misfit(
-    table: Table, index: int, kind: Kind, cells: list[Any], places: Rows, values: list[float | None]
-) -> str:
+def _misfit(table: Table, index: int, kind: Kind, cells: list[Any], places: Rows, values: list[float | None]) -> str:
     place = values.index(None)
     row = int(np.argmax(places == place))
     row = row if table.rows is None else int(table.rows[row])

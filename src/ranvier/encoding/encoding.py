@@ -87,11 +87,7 @@ class Encoding:
             listed = ", ".join(map(repr, absent[:10])) + (", ..." if len(absent) > 10 else "")
             raise ValueError(
                 f"X is missing the column{'s' * (len(absent) > 1)} {listed}, which {owner} was fitted on. "
-                + (
-                    f"Is {by_case[alike[0]]!r} meant to be {absent[0]!r}?"
-                    if alike
-                    else "Add what is missing."
-                )
+                + (f"Is {by_case[alike[0]]!r} meant to be {absent[0]!r}?" if alike else "Add what is missing.")
             )
         return {column: places[name] for column, name in names.items()}
 

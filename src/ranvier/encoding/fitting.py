@@ -19,9 +19,7 @@ SPARSE_WIDTH = 256
 # Quantiles of more rows than this are taken from a sample.
 _SAMPLE = 100_000
 _FEWEST_BINS = 4
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|index|key|no|rowid|rownames)\W*$|^unnamed: 0$|^$)|[a-z]I[dD]$"
-)
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|rowid|rownames)\W*$|^unnamed: 0$|^$)|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
@@ -121,9 +119,7 @@ def _fit_number(table: Table, index: int, kind: Kind, resolution: Resolution) ->
     notes = [" and ".join(type(step).__name__.lower() for step in steps) or "one value"]
     for cycle in CYCLES if kind == "date" and steps else ():
         # A cycle that the data goes through less than once adds nothing to the date itself.
-        if np.ptp(known) > cycle.unit * cycle.period and (
-            more := _fit_scale(index, cycle(known), resolution, cycle)
-        ):
+        if np.ptp(known) > cycle.unit * cycle.period and (more := _fit_scale(index, cycle(known), resolution, cycle)):
             steps += more
             notes.append(f"with {cycle.name}")
     if missing:

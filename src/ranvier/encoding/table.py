@@ -51,9 +51,7 @@ class Table:
             matrix = _matrix(X)
             table = Table(matrix, _numbered(matrix.shape[1]), matrix.shape[0])
         if not table.names:
-            raise ValueError(
-                f"X has 0 feature(s) (shape=({len(table)}, 0)) while a minimum of 1 is required."
-            )
+            raise ValueError(f"X has 0 feature(s) (shape=({len(table)}, 0)) while a minimum of 1 is required.")
         if table.named and len(set(table.names)) < len(table.names):
             ((name, times),) = Counter(table.names).most_common(1)
             raise ValueError(f"X has {times} columns whose name reads {name!r}. Give each its own name.")

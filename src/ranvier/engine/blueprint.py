@@ -35,9 +35,7 @@ class Blueprint:
         self.widths = [n_inputs, *(layer.units for layer in layers)]
         self.activations = [layer.activation.graph for layer in layers]
         #: The levels that each layer reads.
-        self.sources = [
-            range(0 if layer.shortcut else index, index + 1) for index, layer in enumerate(layers)
-        ]
+        self.sources = [range(0 if layer.shortcut else index, index + 1) for index, layer in enumerate(layers)]
         #: The rows of each layer's weights.
         self.fan_ins = [
             sum(self.widths[level] for level in levels) + sum(layer.sizes) - len(layer.sizes)
@@ -48,11 +46,7 @@ class Blueprint:
         for index, (layer, fan_in) in enumerate(zip(layers, self.fan_ins, strict=True)):
             self._check(index, fan_in)
             stride = padded(layer.units, dtype)
-            shape = (
-                (1, padded(fan_in + LINE // dtype.itemsize, dtype))
-                if self.is_lying(index)
-                else (fan_in, stride)
-            )
+            shape = (1, padded(fan_in + LINE // dtype.itemsize, dtype)) if self.is_lying(index) else (fan_in, stride)
             self.regions.append({"weights": self._claim(*shape), "biases": self._claim(1, stride)})
             if layer.scaled:
                 self.regions[-1]["scales"] = self._claim(fan_in, 1)
@@ -95,10 +89,6 @@ class Blueprint:
         if (layer.sizes or layer.scaled) and (index > 0 or any(other.shortcut for other in self.layers)):
             raise ValueError("A Lookup layer must come first, in a network without shortcuts.")
         if len(layer.sizes) > self.widths[0]:
-            raise ValueError(
-                f"The Lookup layer has {len(layer.sizes)} tables, but only {self.widths[0]} inputs."
-            )
+            raise ValueError(f"The Lookup layer has {len(layer.sizes)} tables, but only {self.widths[0]} inputs.")
         if layer.dropout and index == len(self.layers) - 1:
-            raise ValueError(
-                "Dropout on the last layer would drop the predictions. Put it on a hidden layer."
-            )
+            raise ValueError("Dropout on the last layer would drop the predictions. Put it on a hidden layer.")

@@ -81,9 +81,7 @@ class Circuit:
         self._transposed: dict[tuple[int, int], Array] = {}
         #: By layer and level, for the links that multiply in bfloat16.
         self.packed = {
-            link[:2]: Packed(
-                self.levels[link.level], self.weights[link.layer][link.rows], layers[link.layer].units
-            )
+            link[:2]: Packed(self.levels[link.level], self.weights[link.layer][link.rows], layers[link.layer].units)
             for links in self.links
             for link in links
             if packs
@@ -118,18 +116,9 @@ class Circuit:
                 else:
                     own_ending = ending if link is self.links[index][-1] else Ending.PLAIN
                     product = Product(
-                        self.levels[link.level],
-                        weights,
-                        start,
-                        out,
-                        out,
-                        own_ending,
-                        constant(link.fan_in),
-                        units,
+                        self.levels[link.level], weights, start, out, out, own_ending, constant(link.fan_in), units
                     )
-                    yield from (
-                        self.packed[link[:2]].forward(product) if link[:2] in self.packed else [product]
-                    )
+                    yield from (self.packed[link[:2]].forward(product) if link[:2] in self.packed else [product])
                 start = out
             if is_hidden and ending == Ending.PLAIN:
                 yield from self.activate(index, keep_slope=back_to is not None and index + 1 >= back_to)
@@ -173,11 +162,7 @@ class Circuit:
                 start = out
             if pullback is not None:
                 yield Apply(
-                    pullback,
-                    {"z": self._slopes[level], "seed": out},
-                    [out],
-                    widths[level],
-                    self._noise_of(level - 1),
+                    pullback, {"z": self._slopes[level], "seed": out}, [out], widths[level], self._noise_of(level - 1)
                 )
         for (index, _), packed in self.packed.items():
             if not self.blueprint.layers[index].frozen:
@@ -189,16 +174,11 @@ class Circuit:
         derived = self.weights[link.layer][link.rows]
         if self._is_derived(link.layer):
             inputs: dict[str, Array] = {
-                kind: region.of(self.parameters)[link.rows]
-                for kind, region in regions.items()
-                if kind != "biases"
+                kind: region.of(self.parameters)[link.rows] for kind, region in regions.items() if kind != "biases"
             }
             value = variable("weights") * (variable("scales") if "scales" in regions else 1)
             if link.layer in self.masks:
-                inputs["mask"], value = (
-                    self.masks[link.layer][link.rows],
-                    ops.where(variable("mask") > 0, value, 0),
-                )
+                inputs["mask"], value = (self.masks[link.layer][link.rows], ops.where(variable("mask") > 0, value, 0))
             yield Apply(Graph.of(value), inputs, [derived], units)
         if link[:2] in self._transposed:
             yield Transpose(derived, Whole(self._transposed[link[:2]]), units)
@@ -237,9 +217,7 @@ class Circuit:
     @cached_property
     def _tables(self) -> Array:
         layer = self.blueprint.layers[0]
-        return np.column_stack([np.cumsum((0, *layer.sizes[:-1])), layer.sizes, layer.ordered]).astype(
-            np.int64
-        )
+        return np.column_stack([np.cumsum((0, *layer.sizes[:-1])), layer.sizes, layer.ordered]).astype(np.int64)
 
     def _locate(self) -> Stage:
         columns = len(self._tables)
@@ -247,9 +225,7 @@ class Circuit:
         indices, values = (zeros((*self.shape, pairs), slot.dtype) for slot in self.pairs[1:])
         self.pairs.indices.bind(indices.ravel())
         self.pairs.values.bind(values.ravel())
-        self.pairs.bounds[...] = np.arange(0, values.size, pairs).reshape(*self.shape, 1) + np.array(
-            [0, pairs]
-        )
+        self.pairs.bounds[...] = np.arange(0, values.size, pairs).reshape(*self.shape, 1) + np.array([0, pairs])
         positions = self.levels[0][..., self.blueprint.widths[0] - columns :]
         return Locate(positions, Whole(self._tables), columns, indices, values)
 
@@ -260,16 +236,10 @@ class Circuit:
     def _is_clamped(self, index: int) -> bool:
         """Whether the layer's formula is one that products can apply themselves, both ways."""
         is_in_place = self.sums[index] is self.levels[index + 1]
-        return (
-            is_in_place
-            and not self.links[index][-1].is_sparse
-            and self._formulas(index).output_and_slope == _CLAMP
-        )
+        return is_in_place and not self.links[index][-1].is_sparse and self._formulas(index).output_and_slope == _CLAMP
 
     def _formulas(self, index: int) -> "_Formulas":
-        return _formulas(
-            self.blueprint.activations[index], self.blueprint.layers[index].dropout if self._noise else 0
-        )
+        return _formulas(self.blueprint.activations[index], self.blueprint.layers[index].dropout if self._noise else 0)
 
     def _noise_of(self, index: int) -> Noise | None:
         if self._noise is None or not self.blueprint.layers[index].dropout:

@@ -120,9 +120,7 @@ def as_inputs(X: Any, blueprint: Blueprint, name: str = "X") -> Inputs:
     array = X if hasattr(X, "tocsr") else as_numbers(X, name)
     shape, width = tuple(array.shape), blueprint.widths[0]
     if len(shape) not in (1, 2) or shape[-1] != width:
-        hint = (
-            f" For rows of one input, pass {name}.reshape(-1, 1)." if width == 1 and len(shape) == 1 else ""
-        )
+        hint = f" For rows of one input, pass {name}.reshape(-1, 1)." if width == 1 and len(shape) == 1 else ""
         raise ValueError(
             f"The network has {width} inputs, so {name} must have shape (rows, {width}), not {shape}.{hint}"
         )
@@ -142,9 +140,7 @@ def as_rows(values: object, name: str, rows: int, width: int) -> Array:
         return array.reshape(rows, width)
     if array.shape != (rows, width):
         wanted = f"({rows},)" if width == 1 else f"({rows}, {width})"
-        raise ValueError(
-            f"{name} must have shape {wanted}, to fit the inputs and the network, not {array.shape}."
-        )
+        raise ValueError(f"{name} must have shape {wanted}, to fit the inputs and the network, not {array.shape}.")
     return array
 
 
@@ -161,9 +157,7 @@ def require_finite(matrix: Inputs, name: str, dtype: np.dtype[Any]) -> None:
 
 
 def _bad_value(name: str, value: float, row: int, column: int, dtype: np.dtype[Any]) -> ValueError:
-    found = (
-        "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, too large for {dtype},"
-    )
+    found = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, too large for {dtype},"
     advice = "Scale the data, or use float64." if np.isfinite(value) else "Fill or drop such values first."
     return ValueError(f"{name} contains {found} at row {row}, column {column}. {advice}")
 
@@ -182,10 +176,6 @@ def _as_sparse(matrix: Any, blueprint: Blueprint, name: str) -> Sparse:
     if not np.isfinite(converted).all():
         pair = np.argmin(np.isfinite(converted))
         raise _bad_value(
-            name,
-            values[pair],
-            int(np.searchsorted(starts, pair, "right")) - 1,
-            indices[pair],
-            blueprint.dtype,
+            name, values[pair], int(np.searchsorted(starts, pair, "right")) - 1, indices[pair], blueprint.dtype
         )
     return Sparse(sliding_window_view(starts, 2), np.ascontiguousarray(indices, np.int32), converted)

@@ -43,10 +43,7 @@ class Descent:
     ) -> None:  # fmt: skip
         if method.packs:
             backend.require_bfloat16(blueprint.dtype)
-        is_guarded, pieces = (
-            guard is not None,
-            0 if method.packs else gradient_pieces(blueprint, form, blocks.size),
-        )
+        is_guarded, pieces = (guard is not None, 0 if method.packs else gradient_pieces(blueprint, form, blocks.size))
         threads = min(threads, pieces or threads)
         self._blueprint, self._form, self._blocks, self._threads = blueprint, form, blocks, threads
         self._arrays, self.progress = [parameters, *state.arrays], state.progress
@@ -60,41 +57,28 @@ class Descent:
 
         noise = Noise(method.seed, self.progress["step"], job["done"])
         circuit = Circuit(
-            blueprint,
-            parameters,
-            (blocks.size,),
-            is_sparse=form.inputs is None,
-            noise=noise,
-            packs=method.packs,
+            blueprint, parameters, (blocks.size,), is_sparse=form.inputs is None, noise=noise, packs=method.packs
         )
         fed = form._replace(targets=None, weights=None, longest_query=0) if form.longest_query else form
         self._feed = Feed(circuit, fed, job["position"], alarm=self.progress["loss"])
         self._shuffle = Shuffle(self._feed.order, cell(0), method.seed, self.progress["epoch"], cell(-1))
-        back_to = next(
-            (i + 1 for i, layer in enumerate(blueprint.layers) if not layer.frozen), len(circuit.sums)
-        )
+        back_to = next((i + 1 for i, layer in enumerate(blueprint.layers) if not layer.frozen), len(circuit.sums))
         rows, learning_rows = self._through_rows(circuit, method, back_to, guard)
 
         rule, bookkeeping = self._bookkeeping(method, is_weighted=form.weights is not None)
-        recipe = Recipe(
-            rule, method.l2 > 0, method.clip_norm is not None, method.average is not None, is_guarded
-        )
+        recipe = Recipe(rule, method.l2 > 0, method.clip_norm is not None, method.average is not None, is_guarded)
         self._updates = Updates(
             circuit, recipe, self._arrays, self._cells, learning_rows, threads,
             spans_blocks=blocks.are_many, pieces=pieces,
         )  # fmt: skip
         if pieces:
             (backward,) = rows[-2].passes  # the last phase only makes totals
-            rows[-2] = Phase(
-                [Pass([*backward.stages, *self._updates.share()], learning_rows, 4, pieces=pieces)]
-            )
+            rows[-2] = Phase([Pass([*backward.stages, *self._updates.share()], learning_rows, 4, pieces=pieces)])
         block = [*rows, self._updates.accumulate()]
         closing = [serial(bookkeeping), *self._updates.apply(method.clip_norm, derive=not is_guarded)]
         if recipe.has_l2:
             closing.append(
-                serial(
-                    self._updates.total("squares", self._cells["penalty_factor"], self.progress["penalty"])
-                )
+                serial(self._updates.total("squares", self._cells["penalty_factor"], self.progress["penalty"]))
             )
         if is_guarded:  # zero times a sum that is not finite is NaN
             closing.append(serial(self._updates.total("checks", cell(0.0), self.progress["loss"])))
@@ -145,9 +129,7 @@ class Descent:
             self._pace = Pace(self.program, self._cost, self._threads)
         if self.progress["batch"].item() * self.job["batch_size"].item() >= self.job["groups"].item():
             self.restart_epoch()  # the place that was reached is not in this data
-        self.job["max_epochs"] = min(
-            epochs, len(self.records), self._last_ordered_epoch - self.progress["epoch"][0]
-        )
+        self.job["max_epochs"] = min(epochs, len(self.records), self._last_ordered_epoch - self.progress["epoch"][0])
         self.job["goal"] = goal
         self._pace.run(self._allow, self.job["blocks_run"].item, seconds)
         self.program.note_rounds(self.job["blocks_run"].item())
@@ -205,14 +187,10 @@ class Descent:
     def _check_orders(self, orders: Array, kind: str) -> None:
         is_matrix = orders.dtype.kind in "iu" and orders.ndim == 2 and orders.size
         if not is_matrix or orders.min() < 0 or orders.max() >= self._groups:
-            raise ValueError(
-                f"An epoch's order must be a vector of {kind} numbers from 0 to {self._groups - 1}."
-            )
+            raise ValueError(f"An epoch's order must be a vector of {kind} numbers from 0 to {self._groups - 1}.")
         batch = min(self.job["batch_size"].item(), orders.shape[1])
         if self._most_rows(batch) > self._blocks.size and not self._blocks.are_many:
-            raise ValueError(
-                "An epoch's order is longer than the data, and the batch with it. Use a smaller batch."
-            )
+            raise ValueError("An epoch's order is longer than the data, and the batch with it. Use a smaller batch.")
 
     def _through_rows(
         self, circuit: Circuit, method: Method, back_to: int, guard: Limits | None
@@ -228,9 +206,7 @@ class Descent:
         stages += circuit.backward(deltas, back_to)
         totals = [Total(Whole(losses), rows, cell(1.0), self._cells["batch_loss"])]
         if "weights" in self._feed.blocks:
-            totals.append(
-                Total(Whole(self._feed.blocks["weights"]), rows, cell(1.0), self._cells["batch_weight"])
-            )
+            totals.append(Total(Whole(self._feed.blocks["weights"]), rows, cell(1.0), self._cells["batch_weight"]))
         work = Phase([Pass(stages, rows, 4, grain_of(self._blueprint))], parallel=self._blocks.size > 4)
         return [work, serial(*totals)], rows
 
@@ -239,7 +215,5 @@ class Descent:
         rule, names, graph = once_per_step(method._replace(seed=0), is_weighted)
         known = {name: self.progress[name] for name in ("step", "epoch", "rate", "loss")}
         known |= {name: self.job[name] for name in ("groups", "first_group", "batch_groups")}
-        outputs = [
-            known[name] if name in known else self._cells.setdefault(name, cell(0.0)) for name in names
-        ]
+        outputs = [known[name] if name in known else self._cells.setdefault(name, cell(0.0)) for name in names]
         return rule, Apply(graph, known | self._cells, outputs)

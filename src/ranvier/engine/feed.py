@@ -42,17 +42,13 @@ class Feed:
                 self.blocks[name] = circuit.column() if self._widths[name] == 1 else circuit.buffer(n_outputs)
         self.order, self._order_length = Slot(np.int64), cell(0)
         self.stages: list[Stage] = [
-            Gather(
-                source, self.blocks[name], self._widths[name], self.order, position, self._order_length, alarm
-            )
+            Gather(source, self.blocks[name], self._widths[name], self.order, position, self._order_length, alarm)
             for name, source in self._sources.items()
         ]
 
     def bind(self, data: Data) -> None:
         matrices, rows = data.matrices, len(data)
-        if data.form != self._form or any(
-            matrices[name].shape != (rows, self._widths[name]) for name in matrices
-        ):
+        if data.form != self._form or any(matrices[name].shape != (rows, self._widths[name]) for name in matrices):
             raise ValueError("The data does not have the shapes and types that this program was made for.")
         for name, matrix in matrices.items():
             self._sources[name].bind(matrix)
@@ -88,9 +84,7 @@ class Feed:
 
 
 @lru_cache(256)
-def _row_loss(
-    loss: Graph, has_labels: bool, parts: frozenset[str], with_deltas: bool, valid: Limits | None
-) -> Graph:
+def _row_loss(loss: Graph, has_labels: bool, parts: frozenset[str], with_deltas: bool, valid: Limits | None) -> Graph:
     z, target = variable("z"), variable("targets")
     (total,) = loss.substitute(z=z, target=variable("unit") == target if has_labels else target)
     if "output_weights" in parts:

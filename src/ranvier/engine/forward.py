@@ -29,9 +29,7 @@ class Forward:
 
     def __init__(self, sweeper: Sweeper, request: Request) -> None:
         self._sweeper, self._request, self._width = sweeper, request, sweeper.blueprint.widths[0]
-        self._most_rows = min(
-            _SMALL_ROWS, _SMALL_VALUES // self._width, int(_SMALL_COST / sweeper.blueprint.cost())
-        )
+        self._most_rows = min(_SMALL_ROWS, _SMALL_VALUES // self._width, int(_SMALL_COST / sweeper.blueprint.cost()))
         #: For each small shape and type that has come: the rows that its programs have room for, and the idle ones.
         self._pools: dict[object, tuple[int, list[_BatchSweep]]] = {}
 
@@ -56,14 +54,8 @@ class Forward:
     def _open_pool(self, X: Array) -> tuple[int, list[_BatchSweep]] | None:
         rows = len(X) if X.ndim == 2 else 1
         is_real = X.dtype in (np.float32, np.float64)
-        if not (
-            is_real
-            and X.shape in ((rows, self._width), (self._width,))
-            and 0 < rows <= max(1, self._most_rows)
-        ):
+        if not (is_real and X.shape in ((rows, self._width), (self._width,)) and 0 < rows <= max(1, self._most_rows)):
             return None
         room = 1 if rows == 1 else FEW_ROWS if rows <= FEW_ROWS else self._most_rows
-        pool = self._pools[X.shape, X.dtype] = self._pools.setdefault(
-            ((room, self._width), X.dtype), (room, [])
-        )
+        pool = self._pools[X.shape, X.dtype] = self._pools.setdefault(((room, self._width), X.dtype), (room, []))
         return pool

@@ -39,9 +39,7 @@ class Linearization:
         self._blueprint, self._data = blueprint, data
         self.base, self.trial = (zeros((blueprint.size,), blueprint.dtype) for _ in range(2))
         self._position, self._rows, self._loss = cell(0), cell(0), cell(0.0)
-        base, trial = (
-            Circuit(blueprint, each, (_BLOCK,), is_sparse=False) for each in (self.base, self.trial)
-        )
+        base, trial = (Circuit(blueprint, each, (_BLOCK,), is_sparse=False) for each in (self.base, self.trial))
         base.levels[0] = trial.levels[0]
         self._feed = feed = Feed(trial, next(self._dense_parts()).form, self._position, cell(0.0))
 
@@ -62,16 +60,12 @@ class Linearization:
         total = serial(Total(Whole(losses), self._rows, cell(1.0), self._loss))
         self._updates = Updates(base, _NO_RULE, [self.base], {}, self._rows, 1, spans_blocks=True)
         self._measure = self._link([trial], measure, total)
-        self._pull_back = self._link(
-            [base, trial], measure + there_and_back, total, self._updates.accumulate()
-        )
+        self._pull_back = self._link([base, trial], measure + there_and_back, total, self._updates.accumulate())
 
         self._picked = zeros(errors.shape[1:], blueprint.dtype)
         seed = variable("picked") * (ops.sqrt(variable("weights")) if "weights" in feed.blocks else 1)
         pick = Apply(Graph.of(seed), {"picked": self._picked, **feed.blocks}, [errors], outputs)
-        self._differentiate = self._link(
-            [base], [pick, *there_and_back, *self._lay_out(base, couples_units(output))]
-        )
+        self._differentiate = self._link([base], [pick, *there_and_back, *self._lay_out(base, couples_units(output))])
 
     def loss(self) -> float:
         """Half the weighted sum of the squared errors."""
@@ -106,9 +100,7 @@ class Linearization:
             deltas, units = circuit.deltas[index + 1], layer.units
             if index == len(blueprint.layers) - 1 and not is_coupled:
                 picked = circuit.column()  # the only delta that is not zero
-                stages.append(
-                    Apply(Graph.of(ops.row_sum(variable("deltas"))), {"deltas": deltas}, [picked], units)
-                )
+                stages.append(Apply(Graph.of(ops.row_sum(variable("deltas"))), {"deltas": deltas}, [picked], units))
                 deltas, units = picked, 1
                 own += [found for _, found in sources]
             else:
@@ -151,10 +143,7 @@ class Linearization:
         for first in range(0, len(data), _BLOCK):
             parts = {name: matrix[first : first + _BLOCK] for name, matrix in data.matrices.items()}
             bounds = parts["inputs"]
-            rows, pairs = (
-                np.repeat(np.arange(len(bounds)), np.diff(bounds)[:, 0]),
-                slice(bounds[0, 0], bounds[-1, 1]),
-            )
+            rows, pairs = (np.repeat(np.arange(len(bounds)), np.diff(bounds)[:, 0]), slice(bounds[0, 0], bounds[-1, 1]))
             parts["inputs"] = np.zeros((len(bounds), self._blueprint.widths[0]))
             np.add.at(parts["inputs"], (rows, inputs.indices[pairs]), inputs.values[pairs])
             yield replace(data, **parts)  # type: ignore[arg-type]

@@ -29,9 +29,7 @@ def require_memory(size: int, user: str) -> None:
 @cache
 def _cpu_quota() -> int:
     quotas = [int(words[0]) // int(words[1]) for words in _settings("cpu.max") if words[0] != "max"]
-    for quota, period in zip(
-        _settings("cpu.cfs_quota_us", "cpu"), _limits("cpu.cfs_period_us", "cpu"), strict=False
-    ):
+    for quota, period in zip(_settings("cpu.cfs_quota_us", "cpu"), _limits("cpu.cfs_period_us", "cpu"), strict=False):
         if quota[0] != "-1":
             quotas.append(int(quota[0]) // period)
     return min(quotas, default=sys.maxsize)

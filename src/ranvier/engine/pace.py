@@ -44,9 +44,7 @@ class Pace:
         self._program, self._found = program, _findings(cost, tuple(_candidates(most_threads)))
         self._seconds = _TRIAL_CALL
 
-    def run(
-        self, prepare: Callable[[int], object], finished: Callable[[], int], within: float = _LONGEST_CALL
-    ) -> None:
+    def run(self, prepare: Callable[[int], object], finished: Callable[[], int], within: float = _LONGEST_CALL) -> None:
         """Make one call. `prepare` gets the units that it may take, and `finished` tells how many it took."""
         found, speeds, seconds = self._found, self._found.speeds, self._seconds
         best = threads = max(speeds, key=speeds.__getitem__)

@@ -17,9 +17,7 @@ class Packed:
         self._across = self._matrix(_half(len(weights)), units)
         self._transposed: Array | None = None
         #: The operands of the weights' gradient.
-        self.sources, self.deltas = (
-            self._matrix(_half(len(sources)), width) for width in (len(weights), units)
-        )
+        self.sources, self.deltas = (self._matrix(_half(len(sources)), width) for width in (len(weights), units))
 
     def forward(self, product: Product) -> Iterator[Stage]:
         return self._in_place_of(product, self._sources, self._across)

@@ -12,11 +12,7 @@ from ranvier.formulas.graph import Graph, Node
 def once_per_step(method: Method, is_weighted: bool) -> tuple[Graph, tuple[str, ...], Graph]:
     """The rule, and the names and formulas of the numbers that are worked out once a step, in float64."""
     step, groups = variable("step") + 1, variable("batch_groups")
-    weight = (
-        variable("batch_weight")
-        if method.weighs_batches and is_weighted
-        else groups * variable("mean_weight")
-    )
+    weight = variable("batch_weight") if method.weighs_batches and is_weighted else groups * variable("mean_weight")
     mean = ops.where(weight > 0, 1 / weight, 0)
     l2 = method.l2 * (mean if method.weighs_batches else 1)
     epoch = variable("epoch") + (variable("first_group") + groups * 0.5) / variable("groups")
@@ -42,9 +38,7 @@ def _hoist(rule: Graph) -> tuple[Graph, Graph]:
     for node in rule.nodes:
         own = {node.value} if node.op == "variable" else set()
         reads.append(frozenset(own).union(*(reads[arg] for arg in node.args)))
-    used = {
-        arg for node, names in zip(rule.nodes, reads, strict=True) if names != {"step"} for arg in node.args
-    }
+    used = {arg for node, names in zip(rule.nodes, reads, strict=True) if names != {"step"} for arg in node.args}
     parts = sorted(index for index in used | set(rule.results) if reads[index] == {"step"})
     nodes = list(rule.nodes)
     for number, index in enumerate(parts):

@@ -85,13 +85,9 @@ class QueryDescent(Descent):
             *circuit.forward(len(circuit.sums), back_to),
             Scatter(circuit.sums[-1], _holding(scores), 1, cut["skipped"]),
         ]
-        loss = QueryLoss(
-            method.loss, scores, slopes, losses, cut["query"], self._threads, longest, **self._slots
-        )
+        loss = QueryLoss(method.loss, scores, slopes, losses, cut["query"], self._threads, longest, **self._slots)
         backward = [
-            Gather(
-                _holding(slopes), deltas, 1, Slot(np.int64), cut["skipped"], cell(0), self.progress["loss"]
-            ),
+            Gather(_holding(slopes), deltas, 1, Slot(np.int64), cut["skipped"], cell(0), self.progress["loss"]),
             *circuit.backward(deltas, back_to),
         ]
         return [
@@ -112,9 +108,7 @@ def query_losses(loss: Graph, sums: Array, data: Data) -> Array:
     rows, arrays = _laid_out(data, None)
     scores, losses = sums[rows], zeros((data.n_groups, 1), sums.dtype)
     slots = {name: _holding(array) for name, array in arrays.items()}
-    stage = QueryLoss(
-        loss, scores, np.empty_like(scores), losses, cell(0), 1, data.form.longest_query, **slots
-    )
+    stage = QueryLoss(loss, scores, np.empty_like(scores), losses, cell(0), 1, data.form.longest_query, **slots)
     backend.link([Phase([Pass([stage], cell(len(losses)))])]).run()
     return losses
 
@@ -122,11 +116,7 @@ def query_losses(loss: Graph, sums: Array, data: Data) -> Array:
 def _laid_out(data: Data, queries: Array | None) -> tuple[Array, dict[str, Array]]:
     """Some queries, or all, end to end: their rows, and what `QueryLoss` reads of them."""
     assert data.groups is not None
-    (rows, offsets), targets, weights = (
-        data.groups,
-        data.matrices["targets"][:, 0],
-        data.matrices["weights"][:, 0],
-    )
+    (rows, offsets), targets, weights = (data.groups, data.matrices["targets"][:, 0], data.matrices["weights"][:, 0])
     if queries is not None:
         offsets, places = data.groups.places(queries)
         rows, targets, weights = rows[places], targets[places], weights[queries]

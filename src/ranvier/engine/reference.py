@@ -56,9 +56,7 @@ def _cut(argument: Argument, piece: int, span: Span[int]) -> Any:
         return argument.array
     if isinstance(argument, int) or argument.ndim == 1:
         return argument
-    return (
-        argument[piece, : span.size] if argument.ndim == 3 else argument[span.first : span.first + span.size]
-    )
+    return argument[piece, : span.size] if argument.ndim == 3 else argument[span.first : span.first + span.size]
 
 
 def _train(loop: Loop) -> None:

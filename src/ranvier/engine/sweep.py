@@ -49,19 +49,10 @@ class Sweep:
         depth = max(level for _, level in wants) if request.loss is None else top
         back_to = min((level for kind, level in wants if kind == "deltas"), default=None)
         wants_outputs = Want("outputs", depth) in wants
-        noise = (
-            None
-            if request.dropout is None
-            else Noise(request.dropout[0], cell(request.dropout[1]), self._position)
-        )
+        noise = None if request.dropout is None else Noise(request.dropout[0], cell(request.dropout[1]), self._position)
         keep_sums = any(kind == "sums" for kind, _ in wants)
         circuit = Circuit(
-            blueprint,
-            parameters,
-            (threads, grain),
-            is_sparse=form.inputs is None,
-            keep_sums=keep_sums,
-            noise=noise,
+            blueprint, parameters, (threads, grain), is_sparse=form.inputs is None, keep_sums=keep_sums, noise=noise
         )
         self._feed = Feed(circuit, form, self._position, self._alarm)
         stages, losses = [*self._feed.stages, *circuit.forward(depth, back_to)], circuit.column()
@@ -81,9 +72,7 @@ class Sweep:
             (Slot(blueprint.dtype), 1 if kind == "loss" else blueprint.widths[level]) for kind, level in wants
         ]
         for (kind, level), (slot, width) in zip(wants, self._results, strict=True):
-            stages.append(
-                Scatter(losses if kind == "loss" else found[kind][level], slot, width, self._position)
-            )
+            stages.append(Scatter(losses if kind == "loss" else found[kind][level], slot, width, self._position))
         self._passes = 1 if back_to is None else 2
         self._program = backend.link([*circuit.prepare(depth), Phase([Pass(stages, self._rows, 4, grain)])])
         self._pace: Pace | None = None
@@ -111,9 +100,7 @@ class Sweep:
 
     def _run_paced(self, data: Data) -> None:
         if self._pace is None:
-            self._pace = Pace(
-                self._program, self._blueprint.cost(data.sparse_values) * self._passes, self._threads
-            )
+            self._pace = Pace(self._program, self._blueprint.cost(data.sparse_values) * self._passes, self._threads)
 
         def take(rows: int) -> None:
             self._rows[0] = min(max(rows, self._threads * self._grain), len(data) - self._position[0])

@@ -98,9 +98,7 @@ class Updates:
         zero = self._circuit.zero
         for part in self._parts:
             left, out = Transposed(part.left[:, : part.height]), Whole(self._of(part, self._shares))
-            yield Product(
-                left, part.right, zero, out, zero, Ending.PLAIN, self._rows, part.width, part.height
-            )
+            yield Product(left, part.right, zero, out, zero, Ending.PLAIN, self._rows, part.width, part.height)
 
     def accumulate(self) -> Phase:
         """Add a block's share to the gradients that are stored."""
@@ -117,20 +115,14 @@ class Updates:
         """Update every parameter. With `derive`, also bring the circuit's copies of the weights up to date."""
         circuit, first = self._circuit, self._blueprint.layers[0]
         has_sums = any(first.ordered) and not first.frozen
-        phases = (
-            [circuit.cumulate(self._blueprint.regions[0]["weights"].of(self.stored), -1)] if has_sums else []
-        )
+        phases = [circuit.cumulate(self._blueprint.regions[0]["weights"].of(self.stored), -1)] if has_sums else []
         if clip_norm is not None:
             phases += self._clip(clip_norm)
         passes = []
         for part in self._parts:
             stages = [*self._update_part(part), *(circuit.derive(part.link) if derive and part.link else ())]
             passes.append(self._over(part, stages)._replace(grain=self._grain(part)))
-        return [
-            *phases,
-            Phase(passes),
-            *([circuit.cumulate(circuit.weights[0], 1)] if has_sums and derive else []),
-        ]
+        return [*phases, Phase(passes), *([circuit.cumulate(circuit.weights[0], 1)] if has_sums and derive else [])]
 
     def total(self, name: str, factor: Array, out: Array) -> Stage:
         """Add up one of the sums that the updates make: "squares" of penalised weights, or a guard's "checks"."""
@@ -149,9 +141,7 @@ class Updates:
             inputs |= {"source": part.left.T[: part.height], "delta": part.right[0]}
         elif not group.is_stored:
             rows = min(part.height, self._grain(part))
-            inputs["summed"] = rows_of_zeros(
-                (self._threads, rows, inputs["value"].shape[1]), self._blueprint.dtype
-            )
+            inputs["summed"] = rows_of_zeros((self._threads, rows, inputs["value"].shape[1]), self._blueprint.dtype)
             yield self._gradient(part, self._circuit.zero, inputs["summed"])
         if group.is_scaled and not self._recipe.is_clipped:
             yield self._chain_to_scales(part)
@@ -168,10 +158,7 @@ class Updates:
             outputs.append(self._claim("squares", part.height))
         if self._recipe.is_guarded:
             outputs.append(self._claim("checks", part.height))
-        factors = {
-            "rate_factor": cell(getattr(layer.rate, part.kind)),
-            "decay": cell(getattr(layer.decay, part.kind)),
-        }
+        factors = {"rate_factor": cell(getattr(layer.rate, part.kind)), "decay": cell(getattr(layer.decay, part.kind))}
         inputs = inputs | self._cells | factors | dict(zip(_names(self._recipe), values, strict=True))
         return Apply(_update_graph(self._recipe, group), inputs, outputs, part.width)
 
@@ -199,14 +186,7 @@ class Updates:
             shares = self._of(part, self._shares)
             return AddUp(shares[0], shares.strides[0], len(shares), start, out, part.width)
         return part.product(
-            part.left.T[: part.height],
-            Whole(part.right),
-            start,
-            out,
-            out,
-            Ending.PLAIN,
-            self._rows,
-            part.width,
+            part.left.T[: part.height], Whole(part.right), start, out, out, Ending.PLAIN, self._rows, part.width
         )
 
     def _scatter(self, part: _Part, out: Array) -> Pass:
@@ -244,18 +224,14 @@ class Updates:
 
     def _is_stored(self, part: _Part) -> bool:
         return (
-            self._stores_all
-            or part.is_sparse
-            or (part.kind == "weights" and self._blueprint.layers[part.layer].scaled)
+            self._stores_all or part.is_sparse or (part.kind == "weights" and self._blueprint.layers[part.layer].scaled)
         )
 
     def _of(self, part: _Part, flat: Array) -> Array:
         return self._blueprint.regions[part.layer][part.kind].of(flat)[..., part.rows, :]
 
     def _over(self, part: _Part, stages: list[Stage]) -> Pass:
-        return (
-            Pass(stages) if part.link is None or part.height == 1 else self._circuit.over(part.link, stages)
-        )
+        return Pass(stages) if part.link is None or part.height == 1 else self._circuit.over(part.link, stages)
 
     def _grain(self, part: _Part) -> int:
         line = LINE // self._blueprint.dtype.itemsize
@@ -307,11 +283,7 @@ def _names(recipe: Recipe) -> list[str]:
 
 def _mean_gradient(group: _Group) -> Expr:
     factor = variable("mean") * (variable("scales") if group.is_scaled else 1)
-    slope = (
-        variable("source") * variable("delta") * factor
-        if group.is_outer_product
-        else variable("summed") * factor
-    )
+    slope = variable("source") * variable("delta") * factor if group.is_outer_product else variable("summed") * factor
     if group.is_penalised:
         slope += variable("l2") * variable("value")
     return _masked(slope, group)

@@ -27,9 +27,7 @@ from ranvier.training.queries import NO_USABLE_PAIR
 # Graded labels are noisy, and a table of them repays less training than one of classes or quantities.
 _RECIPES = {
     "fast": Recipe(hidden=(64, 64), members=4, folds=4, rounds=8, epochs=8, fewest_steps=200),
-    "default": Recipe(
-        hidden=(64, 64), dropout=0.1, members=8, rounds=10, epochs=10, fewest_steps=300, average=0.99
-    ),
+    "default": Recipe(hidden=(64, 64), dropout=0.1, members=8, rounds=10, epochs=10, fewest_steps=300, average=0.99),
     "best": Recipe(
         hidden=(128, 128, 128), dropout=0.1, members=16, rounds=24, epochs=24, fewest_steps=600, average=0.99
     ),
@@ -116,9 +114,7 @@ class TabularRanker(TabularModel):
         categorical &= set(sets[0].table.names)
         if validation is not None or qid_val is not None:
             if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-                raise ValueError(
-                    "validation must be (X, y) or (X, y, sample_weight), with its ids as qid_val."
-                )
+                raise ValueError("validation must be (X, y) or (X, y, sample_weight), with its ids as qid_val.")
             ids = qid if qid_val is None and isinstance(qid, str) else qid_val
             weights = validation[2] if len(validation) == 3 else None
             sets.append(self._judged(validation[0], validation[1], ids, weights, is_validation=True))
@@ -128,9 +124,7 @@ class TabularRanker(TabularModel):
         recipe = recipe.for_rows(len(own.labels))
         recipe = replace(recipe, batch_size=_batch_rows(recipe, own.queries))
         split, folds = _split(whole.queries, len(own.queries), recipe, random)
-        encoding, inputs = self._encode(
-            usable[0].table, recipe, categorical, *(each.table for each in usable[1:])
-        )
+        encoding, inputs = self._encode(usable[0].table, recipe, categorical, *(each.table for each in usable[1:]))
         scorer = partial(_scorer, whole, self.k, self.gain)
         options = {"qid": whole.queries, "sample_weight": whole.weights}
         task = Task(loss, whole.labels, np.zeros(1), scorer, options, rows_per_query)
@@ -153,11 +147,7 @@ class TabularRanker(TabularModel):
         return judged.judgements.mean(judged.judgements.ndcg(self.predict(X)))
 
     def _loss(self) -> RankingLoss:
-        losses = {
-            "lambdarank": LambdaRank(self.k, self.gain),
-            "ranknet": RankNet(),
-            "listwise": Listwise(self.gain),
-        }
+        losses = {"lambdarank": LambdaRank(self.k, self.gain), "ranknet": RankNet(), "listwise": Listwise(self.gain)}
         return look_up("loss", self.loss, losses)
 
     def _judged(self, X: Any, y: Any, qid: Any, weights: Any, is_validation: bool = False) -> "_Judged":
@@ -182,9 +172,7 @@ class TabularRanker(TabularModel):
         judgements.ndcg(labels)  # refuses negative labels while their rows still have the user's numbers
         return _Judged(table, judgements, prefix)
 
-    def _score_held_out(
-        self, judged: "_Judged", rows: Rows, scores: Floats, random: np.random.Generator
-    ) -> None:
+    def _score_held_out(self, judged: "_Judged", rows: Rows, scores: Floats, random: np.random.Generator) -> None:
         """`rows` count back from the end of the usable ones."""
         given, usable = judged.judgements, np.flatnonzero(judged.is_usable)
         self.oof_prediction_[usable[rows]] = scores
@@ -258,9 +246,7 @@ def _batch_rows(recipe: Recipe, queries: Queries) -> int:
     return max(recipe.batch_size, round(count * float(queries.sizes.mean())))
 
 
-def _split(
-    queries: Queries, training: int, recipe: Recipe, random: np.random.Generator
-) -> tuple[str, list[Fold]]:
+def _split(queries: Queries, training: int, recipe: Recipe, random: np.random.Generator) -> tuple[str, list[Fold]]:
     """Folds that train on query numbers. Their held-out rows come query by query, in a random order of queries."""
     if training < len(queries):
         held = training + random.permutation(len(queries) - training)
@@ -268,10 +254,7 @@ def _split(
     elif training == 1:
         split, folds = "nothing", [Fold(np.arange(1), np.arange(1))] * recipe.members
     else:
-        split, folds = (
-            "queries",
-            dealt_folds(np.zeros(training, np.intp), None, recipe.folds, recipe.members, random),
-        )
+        split, folds = ("queries", dealt_folds(np.zeros(training, np.intp), None, recipe.folds, recipe.members, random))
     groups = Groups(queries.order, queries.offsets)
     return split, [Fold(train, queries.order[groups.places(held)[1]]) for train, held in folds]
 

@@ -116,9 +116,7 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         """
         point = np.asarray(x, _FLOAT)
         if point.shape != self._fitted_shape():
-            raise ValueError(
-                f"A point is a vector of {self.n_features_in_} inputs, not of shape {point.shape}."
-            )
+            raise ValueError(f"A point is a vector of {self.n_features_in_} inputs, not of shape {point.shape}.")
         values, jacobian = self.network_.predict_with_jacobian(point - self.input_center_)
         if self._is_vector:
             return values.item() + self.output_center_.item(), jacobian[0, 0]

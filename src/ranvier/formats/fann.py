@@ -42,9 +42,7 @@ def _stepwise(u: Expr) -> Expr:
         return chosen
 
     slopes = np.diff(_LEVELS) / np.diff(_KNOTS)
-    return of_piece(slopes, 0) * u + of_piece(_LEVELS[:-1] - slopes * _KNOTS[:-1], 1) * ops.where(
-        u < 0, -1, 1
-    )
+    return of_piece(slopes, 0) * u + of_piece(_LEVELS[:-1] - slopes * _KNOTS[:-1], 1) * ops.where(u < 0, -1, 1)
 
 
 #: By FANN's number: each function's name, and its formula of the steepness times the sum.
@@ -97,17 +95,11 @@ class _Settings(dict[str, bytes]):
         with path.open("rb") as file:
             version = file.readline(40).removeprefix(b"\xef\xbb\xbf").strip().decode(errors="replace")
             if version.startswith("FANN_FIX"):
-                raise ValueError(
-                    "it is in fixed point. Load the file that fann_save wrote, not fann_save_to_fixed."
-                )
+                raise ValueError("it is in fixed point. Load the file that fann_save wrote, not fann_save_to_fixed.")
             if not version.startswith("FANN_FLO_"):
-                raise ValueError(
-                    "it does not start with FANN_FLO_. Read training files with rv.read_fann_data."
-                )
+                raise ValueError("it does not start with FANN_FLO_. Read training files with rv.read_fann_data.")
             if version not in ("FANN_FLO_2.0", "FANN_FLO_2.1"):
-                raise ValueError(
-                    f"its format is {version!r}, not 2.0 or 2.1. Load and save it with FANN 2.2."
-                )
+                raise ValueError(f"its format is {version!r}, not 2.0 or 2.1. Load and save it with FANN 2.2.")
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
             text = file.read()
@@ -158,9 +150,7 @@ def _layers(settings: _Settings) -> tuple[int, list[tuple[Dense, Array]]]:
     is_bias = np.zeros(len(neurons), bool)
     is_bias[(firsts + widths)[has_bias]] = True
     if (wrong := (fans > 0) == (is_bias | (np.arange(len(neurons)) < sizes[0]))).any():
-        raise ValueError(
-            f"neuron {wrong.argmax()} has {fans[wrong.argmax()]} inputs, which does not fit its place."
-        )
+        raise ValueError(f"neuron {wrong.argmax()} has {fans[wrong.argmax()]} inputs, which does not fit its place.")
     places = (~is_bias).cumsum() - 1  # among the inputs and all units
 
     layers = []
@@ -177,9 +167,7 @@ def _layers(settings: _Settings) -> tuple[int, list[tuple[Dense, Array]]]:
         members = [_activation(*neuron) for neuron in neurons[first : first + width, 1:].tolist()]
         activation = members[0] if len(set(members)) == 1 else members
         connected = None if mask[:-1].all() else mask[:-1]
-        layers.append(
-            (Dense(int(width), activation, shortcut=is_shortcut and index > 0, mask=connected), values)
-        )
+        layers.append((Dense(int(width), activation, shortcut=is_shortcut and index > 0, mask=connected), values))
     return int(widths[0]), layers
 
 
@@ -200,15 +188,10 @@ def _activation(code: float, steepness: float) -> act.Activation:
     return act.Custom(Graph.of(function(u)), f"fann_{name}")
 
 
-def _with_scaling(
-    settings: _Settings, inputs: int, layers: list[tuple[Dense, Array]]
-) -> list[tuple[Dense, Array]]:
+def _with_scaling(settings: _Settings, inputs: int, layers: list[tuple[Dense, Array]]) -> list[tuple[Dense, Array]]:
     outputs = layers[-1][0].units
     (mean, deviation, low, factor), (out_mean, out_deviation, out_low, out_factor) = (
-        [
-            settings.numbers(f"scale_{part}_{side}", width)
-            for part in ("mean", "deviation", "new_min", "factor")
-        ]
+        [settings.numbers(f"scale_{part}_{side}", width) for part in ("mean", "deviation", "new_min", "factor")]
         for side, width in (("in", inputs), ("out", outputs))
     )
     if not (deviation.all() and out_factor.all()):

@@ -37,9 +37,7 @@ def read_fann_data(path: str | os.PathLike[str]) -> tuple[NDArray[np.float64], N
             raise ValueError(f"{path}, {error}") from None
     if len(values) != rows * width:
         found = "more" if len(values) > rows * width else f"only {len(values):,}"
-        raise ValueError(
-            f"{declared}, which is {rows * width:,} values, but holds {found}. Correct its first line."
-        )
+        raise ValueError(f"{declared}, which is {rows * width:,} values, but holds {found}. Correct its first line.")
     table = values.reshape(rows, width)
     return table[:, :inputs].copy(), table[:, inputs:].copy()
 

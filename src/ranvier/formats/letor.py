@@ -41,11 +41,7 @@ class LetorData:
 
 
 def read_letor(
-    path: str | os.PathLike[str],
-    *,
-    n_features: int | None = None,
-    first_index: int | None = None,
-    sparse: bool = False,
+    path: str | os.PathLike[str], *, n_features: int | None = None, first_index: int | None = None, sparse: bool = False
 ) -> LetorData:
     """Read a LETOR or SVMlight file, plain or gzipped.
 
@@ -71,9 +67,7 @@ def letor_batches(
     if first_index not in (None, 0, 1):
         raise ValueError(f"first_index must be 0 or 1, not {first_index!r}.")
     with open_data(path) as file:
-        lines = (
-            line for line in enumerate(file, 1) if line[1].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] not in b"#"
-        )
+        lines = (line for line in enumerate(file, 1) if line[1].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] not in b"#")
         found = False
         while data := _parse(str(path), _Lines(islice(lines, rows)), n_features, first_index, sparse):
             found = True
@@ -106,9 +100,7 @@ class _Lines:
             yield fields
 
 
-def _parse(
-    name: str, lines: _Lines, width: int | None, first_index: int | None, sparse: bool
-) -> LetorData | None:
+def _parse(name: str, lines: _Lines, width: int | None, first_index: int | None, sparse: bool) -> LetorData | None:
     from scipy.sparse import csr_array
     from sklearn.datasets import load_svmlight_file
 

@@ -85,19 +85,13 @@ def read(path: str | os.PathLike[str]) -> Stored:
     except (safetensors.SafetensorError, AttributeError, MemoryError, TypeError) as error:
         raise ModelFileError(f"{path} is cut short or damaged ({error}). Restore it from a copy.") from None
     if texts.pop("sha256", None) != checksum(texts, tensors):
-        raise ModelFileError(
-            f"{path} has changed since it was saved: its checksum differs. Restore it from a copy."
-        )
+        raise ModelFileError(f"{path} has changed since it was saved: its checksum differs. Restore it from a copy.")
     try:
         return _interpret(texts, tensors)
     except _MISFITS as error:
         release = texts.get("release", "")[:20]
-        advice = (
-            "" if release == __version__ else f" It is from Ranvier {release!r}, and this is {__version__}."
-        )
-        problem = (
-            f"{error} is missing." if isinstance(error, KeyError) else str(error) or type(error).__name__
-        )
+        advice = "" if release == __version__ else f" It is from Ranvier {release!r}, and this is {__version__}."
+        problem = f"{error} is missing." if isinstance(error, KeyError) else str(error) or type(error).__name__
         raise ModelFileError(f"{path} does not describe a valid model: {problem:.500}{advice}") from error
 
 

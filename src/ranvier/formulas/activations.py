@@ -257,9 +257,7 @@ class Trapezoid(Activation):
             raise ValueError(f"A trapezoid's corners must run from left to right, unlike those of {self!r}.")
 
     def formula(self, z: Expr) -> Expr:
-        return Ramp(self.left_low, self.left_high).formula(z) - Ramp(self.right_high, self.right_low).formula(
-            z
-        )
+        return Ramp(self.left_low, self.left_high).formula(z) - Ramp(self.right_high, self.right_low).formula(z)
 
 
 @final

@@ -67,9 +67,7 @@ class Rprop(Optimizer):
     def __post_init__(self) -> None:
         check_number("min_step", self.min_step, at_least=0)
         check_number("max_step", self.max_step, at_least=self.min_step)
-        check_number(
-            "initial_step", self.initial_step, above=0, at_least=self.min_step, at_most=self.max_step
-        )
+        check_number("initial_step", self.initial_step, above=0, at_least=self.min_step, at_most=self.max_step)
         check_number("grow", self.grow, at_least=1)
         check_number("shrink", self.shrink, above=0, at_most=1)
 

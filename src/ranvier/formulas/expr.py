@@ -28,9 +28,7 @@ class Expr:
         self.op = op
         self.args = args
         self.value = value
-        self.varies: bool = op in ("variable", "per_unit") or (
-            op not in REDUCTIONS and any(arg.varies for arg in args)
-        )
+        self.varies: bool = op in ("variable", "per_unit") or (op not in REDUCTIONS and any(arg.varies for arg in args))
 
     def is_constant(self, value: float) -> bool:
         return self.op == "constant" and self.value == value

@@ -87,9 +87,7 @@ class Graph(NamedTuple):
         """Refuse per-unit constants that do not fit a row of `units`."""
         for node in self.nodes:
             if node.op == "per_unit" and len(node.value) != units:
-                raise ValueError(
-                    f"{owner!r} has values for {len(node.value)} units, but the layer has {units}."
-                )
+                raise ValueError(f"{owner!r} has values for {len(node.value)} units, but the layer has {units}.")
 
 
 def traced_once(method: Callable[P, T]) -> Callable[P, T]:

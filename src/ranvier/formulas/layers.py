@@ -62,9 +62,7 @@ class Layer:
             decay=_factors("decay", decay if isinstance(decay, Sequence) else (decay, 0, 0)),
         )
         if isinstance(formula, activations.PerNeuron) and len(formula.members) != units:
-            raise ValueError(
-                f"A layer of {units} units needs {units} activations, not {len(formula.members)}."
-            )
+            raise ValueError(f"A layer of {units} units needs {units} activations, not {len(formula.members)}.")
         formula.graph.check_units(units, formula)
 
 

@@ -147,10 +147,7 @@ class Rule(Optimizer):
 
     @classmethod
     def of(
-        cls,
-        update: Callable[[Parameter], Updated | Expr],
-        learning_rate: float = 0.01,
-        state: Sequence[float] = (),
+        cls, update: Callable[[Parameter], Updated | Expr], learning_rate: float = 0.01, state: Sequence[float] = ()
     ) -> Self:
         """Trace `update`, which returns the new value and then one expression for each entry of `state`."""
         check_number("learning_rate", learning_rate, at_least=0)
@@ -180,7 +177,5 @@ def _trace(update: Callable[[Parameter], Updated | Expr], slots: int) -> Graph:
         )
     graph = Graph.of(*results, slopes=False)
     if any(node.op in ("per_unit", *REDUCTIONS) for node in graph.nodes):
-        raise ValueError(
-            "An update rule sees one weight at a time, so it cannot use row_sum, row_max or per_unit."
-        )
+        raise ValueError("An update rule sees one weight at a time, so it cannot use row_sum, row_max or per_unit.")
     return graph

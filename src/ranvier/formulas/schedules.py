@@ -120,9 +120,7 @@ class BoldDriver(Schedule):
 
     def after_epoch(self, loss: float, memory: dict[str, float]) -> float:
         before, factor = memory.get("loss", loss), memory.get("factor", 1.0)
-        change = (
-            self.grow if loss < before else self.shrink if loss - before > self.tolerance * abs(before) else 1
-        )
+        change = self.grow if loss < before else self.shrink if loss - before > self.tolerance * abs(before) else 1
         memory.update(loss=loss, factor=min(max(factor * change, 1 / self.limit), self.limit))
         return memory["factor"] / factor
 

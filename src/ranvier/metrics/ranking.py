@@ -165,13 +165,7 @@ def ndcg(
 
 
 def mean_average_precision(
-    y: ArrayLike,
-    scores: ArrayLike,
-    qid: Any,
-    *,
-    k: int | None = None,
-    empty: Empty = "skip",
-    weights: Weights = None,
+    y: ArrayLike, scores: ArrayLike, qid: Any, *, k: int | None = None, empty: Empty = "skip", weights: Weights = None
 ) -> float:
     """MAP@k over queries. `Judgements` describes the arguments and gives per-query values."""
     judgements = Judgements(y, qid, k=k, empty=empty, weights=weights)
@@ -179,13 +173,7 @@ def mean_average_precision(
 
 
 def mean_reciprocal_rank(
-    y: ArrayLike,
-    scores: ArrayLike,
-    qid: Any,
-    *,
-    k: int | None = None,
-    empty: Empty = "skip",
-    weights: Weights = None,
+    y: ArrayLike, scores: ArrayLike, qid: Any, *, k: int | None = None, empty: Empty = "skip", weights: Weights = None
 ) -> float:
     """MRR@k over queries. `Judgements` describes the arguments and gives per-query values."""
     judgements = Judgements(y, qid, k=k, empty=empty, weights=weights)

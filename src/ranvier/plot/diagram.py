@@ -60,21 +60,15 @@ def network(
     for level, places in enumerate(heights):
         layer = net.layers[level - 1] if level else None
         face = "white" if layer and not layer.frozen else "0.88"
-        ax.scatter(
-            [level] * len(places), places, 950 if is_numbered else 260, face, edgecolors="0.2", zorder=3
-        )
+        ax.scatter([level] * len(places), places, 950 if is_numbered else 260, face, edgecolors="0.2", zorder=3)
         title = f"{_name(layer.activation)}{', frozen' if layer.frozen else ''}" if layer else "inputs"
         part = f"{len(places)} of {widths[level]:,}" if len(places) < widths[level] else str(len(places))
         ax.text(level, top, f"{title}\n({part})", ha="center", va="bottom", parse_math=False)
         for unit, height in enumerate(places):
             if layer and layer.bias and is_numbered:
-                ax.text(
-                    level, height, f"{net.biases[level - 1][unit]:+.2f}", ha="center", va="center", size=8
-                )
+                ax.text(level, height, f"{net.biases[level - 1][unit]:+.2f}", ha="center", va="center", size=8)
             if layer and isinstance(layer.activation, PerNeuron):
-                _label(
-                    ax, _name(layer.activation.members[unit]), (level, height), 0, -22 if is_numbered else -14
-                )
+                _label(ax, _name(layer.activation.members[unit]), (level, height), 0, -22 if is_numbered else -14)
     for level, words, offset in zip((0, len(widths) - 1), names, (-20, 20), strict=True):
         for word, height in zip(words, heights[level], strict=False):
             _label(ax, word, (level, height), offset, 0)
@@ -92,9 +86,7 @@ def _connections(net: Network, heights: list[Array]) -> Iterator[_Connection]:
                     start, end = heights[level][source], heights[index + 1][unit]
                     # A shortcut bows outwards, so that it does not seem to touch the neurons that it passes.
                     bow = 0 if level == index else np.copysign(0.45, start + end) * 4 * _ALONG * (1 - _ALONG)
-                    path = np.column_stack(
-                        [level + (index + 1 - level) * _ALONG, start + (end - start) * _ALONG + bow]
-                    )
+                    path = np.column_stack([level + (index + 1 - level) * _ALONG, start + (end - start) * _ALONG + bow])
                     # Lines are furthest apart near the side that has more neurons.
                     spot = 29 if level < index or len(heights[index + 1]) >= len(heights[level]) else 11
                     yield _Connection(float(weights[first + source, unit]), path, spot)
@@ -108,9 +100,7 @@ def _draw_connections(ax: Axes, connections: list[_Connection], is_numbered: boo
     colors = [BLUE if each.weight >= 0 else RED for each in connections]
     paths = [each.path for each in connections]
     faded = list(zip(colors, (0.3 + 0.6 * shares).tolist(), strict=True))
-    ax.add_collection(
-        LineCollection(paths, colors=faded, linewidths=0.4 + (3.6 if is_numbered else 2.2) * shares)
-    )
+    ax.add_collection(LineCollection(paths, colors=faded, linewidths=0.4 + (3.6 if is_numbered else 2.2) * shares))
     for (weight, path, spot), color in zip(connections if is_numbered else (), colors, strict=False):
         box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
         x, y = path[spot]
@@ -125,16 +115,7 @@ def _draw_connections(ax: Axes, connections: list[_Connection], is_numbered: boo
 def _label(ax: Axes, text: str, place: tuple[float, float], right: int, up: int) -> None:
     side = "left" if right > 0 else "right" if right < 0 else "center"
     size = 8 if up else 10
-    ax.annotate(
-        text,
-        place,
-        (right, up),
-        textcoords="offset points",
-        ha=side,
-        va="center",
-        size=size,
-        parse_math=False,
-    )
+    ax.annotate(text, place, (right, up), textcoords="offset points", ha=side, va="center", size=size, parse_math=False)
 
 
 def _name(activation: Activation) -> str:

@@ -14,9 +14,7 @@ from ranvier.formulas.arguments import check_count
 from ranvier.plot.canvas import BLUE, RED, axes
 
 
-def decision_surface(
-    model: Any, X: Any, y: Any = None, *, resolution: int = 200, ax: Axes | None = None
-) -> Axes:
+def decision_surface(model: Any, X: Any, y: Any = None, *, resolution: int = 200, ax: Axes | None = None) -> Axes:
     """The answers of a network or a fitted estimator around the rows of `X`, which are drawn as dots.
 
     One output is shown as a shade, with the boundary if `y` has two values. Several outputs are shown as
@@ -35,9 +33,7 @@ def decision_surface(
     queries: Any = np.column_stack([each.ravel() for each in grid])
     if isinstance(frame, nw.DataFrame):
         names = frame.columns
-        queries = nw.from_dict(
-            dict(zip(names, queries.T, strict=True)), backend=frame.implementation
-        ).to_native()
+        queries = nw.from_dict(dict(zip(names, queries.T, strict=True)), backend=frame.implementation).to_native()
     classes = getattr(model, "classes_", None)
     answers = np.asarray(model.predict(queries) if classes is None else model.predict_proba(queries))
     answers = answers.reshape(resolution, resolution, -1)
@@ -51,12 +47,7 @@ def decision_surface(
         _shade(ax, grid, answers[..., 0], points, labels, "output", ends)
     else:
         _regions(
-            ax,
-            grid,
-            answers.argmax(axis=-1),
-            points,
-            labels,
-            range(answers.shape[-1]) if classes is None else classes,
+            ax, grid, answers.argmax(axis=-1), points, labels, range(answers.shape[-1]) if classes is None else classes
         )
     ax.set_xlabel(str(names[0]), parse_math=False)
     ax.set_ylabel(str(names[1]), parse_math=False)
@@ -67,9 +58,7 @@ def _labels(y: Any, rows: int, classes: Array | None) -> Array:
     """A number for each row: its target, or the position of its class."""
     labels = np.asarray(y)
     if labels.ndim not in (1, 2) or len(labels) != rows:
-        raise ValueError(
-            f"y must have one entry for each of the {rows} rows, but it has shape {labels.shape}."
-        )
+        raise ValueError(f"y must have one entry for each of the {rows} rows, but it has shape {labels.shape}.")
     if labels.size > rows:
         return np.asarray(labels.argmax(axis=1))
     if classes is None:
@@ -87,11 +76,7 @@ def _shade(
 ) -> None:
     is_binary = ends is not None and len(ends) == 2
     shown = values if ends is None or len(ends) == 1 else ends
-    colors: dict[str, Any] = {
-        "cmap": "RdBu" if is_binary else "viridis",
-        "vmin": shown.min(),
-        "vmax": shown.max(),
-    }
+    colors: dict[str, Any] = {"cmap": "RdBu" if is_binary else "viridis", "vmin": shown.min(), "vmax": shown.max()}
     image = ax.pcolormesh(*grid, values, alpha=0.4 if is_binary else 1, rasterized=True, **colors)
     ax.figure.colorbar(image, ax=ax).set_label(title, parse_math=False)
     middle = (shown.min() + shown.max()) / 2
@@ -121,6 +106,4 @@ def _regions(ax: Axes, grid: Any, winners: Array, points: Array, labels: Array |
 
 
 def _dots(ax: Axes, points: Array, **colors: Any) -> Any:
-    return ax.scatter(
-        points[:, 0], points[:, 1], s=24, edgecolors="white", linewidths=0.6, zorder=3, **colors
-    )
+    return ax.scatter(points[:, 0], points[:, 1], s=24, edgecolors="white", linewidths=0.6, zorder=3, **colors)

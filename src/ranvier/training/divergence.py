@@ -64,9 +64,7 @@ def data_advice(data: Data) -> str:
 def is_sound(parameters: Array, state: list[Array]) -> bool:
     """Whether the state is finite, and so is the square of each parameter."""
     limit = math.sqrt(np.finfo(parameters.dtype).max)
-    return -limit < parameters.min() <= parameters.max() < limit and all(
-        np.isfinite(each).all() for each in state
-    )
+    return -limit < parameters.min() <= parameters.max() < limit and all(np.isfinite(each).all() for each in state)
 
 
 def has_run_away(parameters: Array, data: Data) -> bool:
@@ -89,11 +87,7 @@ class SafePoint:
         """Call this at the end of an epoch."""
         losses = self._trainer.history.loss
         self._loss = min(self._loss, losses[self._epochs])
-        if (
-            perf_counter() > self._due
-            and losses[-1] < self._loss
-            and is_sound(self._arrays[0], self._arrays[1:-1])
-        ):
+        if perf_counter() > self._due and losses[-1] < self._loss and is_sound(self._arrays[0], self._arrays[1:-1]):
             self._loss = losses[-1]
             self._take()
 

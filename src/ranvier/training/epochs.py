@@ -10,14 +10,7 @@ from numpy.typing import ArrayLike
 
 from ranvier.engine.data import Data
 from ranvier.engine.descent import Descent
-from ranvier.training.divergence import (
-    UNDEFINED,
-    DivergenceError,
-    SafePoint,
-    data_advice,
-    has_run_away,
-    is_sound,
-)
+from ranvier.training.divergence import UNDEFINED, DivergenceError, SafePoint, data_advice, has_run_away, is_sound
 from ranvier.training.examples import is_mapped, mean_weight
 from ranvier.training.run import Run
 from ranvier.training.windows import WindowShuffle, is_large

@@ -43,12 +43,7 @@ def as_examples(
 
 
 def check_values(
-    data: Data,
-    blueprint: Blueprint,
-    loss: Loss,
-    prefix: str = "",
-    n_threads: int | None = 1,
-    y_name: str = "Y",
+    data: Data, blueprint: Blueprint, loss: Loss, prefix: str = "", n_threads: int | None = 1, y_name: str = "Y"
 ) -> None:
     names = {"inputs": "X", "targets": y_name, "weights": "sample_weight", "output_weights": "output_weight"}
     for part, matrix in data.matrices.items():

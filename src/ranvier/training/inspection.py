@@ -61,9 +61,7 @@ class LayerReport:
     def _neuron(self, unit: int) -> Iterator[str]:
         yield _line(f"  n{self.index}.{unit}", "sum", "output", "delta")
         for row in range(min(len(self.sums), _ROWS)):
-            yield _line(
-                f"    row {row}", *(each[row, unit] for each in (self.sums, self.outputs, self.deltas))
-            )
+            yield _line(f"    row {row}", *(each[row, unit] for each in (self.sums, self.outputs, self.deltas)))
         yield from _left_out(len(self.sums) - _ROWS, "rows")
         yield _line("", "weight", "gradient", "change")
         sources = np.flatnonzero(self.connected[:, unit])
@@ -98,9 +96,7 @@ class Inspection(Sequence[LayerReport]):
 
 def inspect(trainer: "Trainer", X: Any, Y: Any, sample_weight: Any) -> Inspection:
     if isinstance(trainer.loss, RankingLoss):
-        raise ValueError(
-            f"inspect shows rows that stand alone, but {trainer.loss!r} compares those of a query."
-        )
+        raise ValueError(f"inspect shows rows that stand alone, but {trainer.loss!r} compares those of a query.")
     network, data = trainer.network, trainer.examples(X, Y, sample_weight)
     if data.weights is not None:
         data = replace(data, weights=data.weights / mean_weight(data))
@@ -117,13 +113,9 @@ def inspect(trainer: "Trainer", X: Any, Y: Any, sample_weight: Any) -> Inspectio
     wants = tuple(
         Want(kind, level) for level in range(1, len(network.layers) + 1) for kind in ("sums", "outputs", "deltas")
     )  # fmt: skip
-    found = network.sweeper.run(
-        Request(wants, method.loss, (trainer.seed, trainer.steps)), data, trainer.n_threads
-    )
+    found = network.sweeper.run(Request(wants, method.loss, (trainer.seed, trainer.steps)), data, trainer.n_threads)
     arrays = network.storage.copy(), gradient, trial.network.storage - network.storage
-    reports = (
-        _report(network, index, found[3 * index :][:3], arrays) for index in range(len(network.layers))
-    )
+    reports = (_report(network, index, found[3 * index :][:3], arrays) for index in range(len(network.layers)))
     return Inspection(tuple(reports), loss)
 
 

@@ -105,9 +105,7 @@ class _Search:
         self._run.record(np.array([self._last[:2]]))
         reached = trainer.network.storage.copy()
         self._run.call_back()
-        if not np.array_equal(
-            reached, trainer.network.storage
-        ):  # SciPy must start again from a callback's edit
+        if not np.array_equal(reached, trainer.network.storage):  # SciPy must start again from a callback's edit
             self.accepted = trainer.network.flat_parameters()
             trainer.revision += 1
         if self._run.is_over:

@@ -84,10 +84,7 @@ class LeastSquares:
             if outputs == 1:
                 whole = part[:size, :size]
             else:
-                there, here = (
-                    slice(shared + output * own, shared + (output + 1) * own),
-                    slice(shared, shared + own),
-                )
+                there, here = (slice(shared + output * own, shared + (output + 1) * own), slice(shared, shared + own))
                 whole[:shared, :shared] += part[:shared, :shared]
                 whole[there, :shared], whole[there, there] = part[here, :shared], part[here, here]
         self._curvature = whole if self._kept.all() else whole[np.ix_(self._kept, self._kept)]
@@ -98,9 +95,7 @@ class LeastSquares:
         factor = self._factor(diagonal)
         if factor is None:
             return None
-        return lambda vector: blas.dtrsv(
-            factor, blas.dtrsv(factor, vector, lower=True), lower=True, trans=True
-        )
+        return lambda vector: blas.dtrsv(factor, blas.dtrsv(factor, vector, lower=True), lower=True, trans=True)
 
     def effective_parameters(self, diagonal: Array) -> float:
         """How many parameters the data decides rather than this penalty; NaN if rounding hides the answer."""

@@ -91,9 +91,7 @@ class LevenbergMarquardt(Solver):
                 loss, gradient = problem.loss_and_pullback(point)
                 if not math.isfinite(loss + gradient @ gradient):
                     advice = data_advice(data) or UNDEFINED
-                    raise ValueError(
-                        f"The loss or its gradient is not finite, so there is no step to take: {advice}."
-                    )
+                    raise ValueError(f"The loss or its gradient is not finite, so there is no step to take: {advice}.")
                 if not problem.build_curvature(lambda: run.is_over):
                     return
                 penalties = l2 + _weigh_evidence(problem, point, loss, l2, trainer) if self.bayesian else l2
@@ -132,8 +130,7 @@ class LevenbergMarquardt(Solver):
             before, best = best.total, _better(best, _candidate(loss, point, penalties))
             correction = -solve(pullback + penalties * point + damping * (point - start))
             if not (
-                best.total < _WORTHWHILE * before
-                and correction @ correction < _LONGEST_CORRECTION**2 * step @ step
+                best.total < _WORTHWHILE * before and correction @ correction < _LONGEST_CORRECTION**2 * step @ step
             ):
                 return best
             point = point + correction
@@ -148,9 +145,7 @@ def _better(best: _Candidate, other: _Candidate) -> _Candidate:
     return other if other.total < best.total else best
 
 
-def _weigh_evidence(
-    problem: "LeastSquares", point: Array, loss: float, l2: Array, trainer: "Trainer"
-) -> float:
+def _weigh_evidence(problem: "LeastSquares", point: Array, loss: float, l2: Array, trainer: "Trainer") -> float:
     """The penalty's next estimate: the variance of the noise over that of the parameters which the data decides."""
     memory = trainer.schedule_memory
     penalty = memory.get("penalty", _FIRST_PENALTY)
@@ -166,9 +161,7 @@ def _weigh_evidence(
 def _check(trainer: "Trainer") -> None:
     network = trainer.network
     if not isinstance(trainer.loss, SquaredError):
-        raise ValueError(
-            f"Levenberg-Marquardt needs the squared error, not {trainer.loss!r}. Use L-BFGS or Adam."
-        )
+        raise ValueError(f"Levenberg-Marquardt needs the squared error, not {trainer.loss!r}. Use L-BFGS or Adam.")
     unusable = {
         "dropout": any(layer.dropout for layer in network.layers),
         "a Lookup layer": isinstance(network.layers[0], Lookup),

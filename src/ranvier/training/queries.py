@@ -36,9 +36,7 @@ def as_queries(
     if not isinstance(loss, RankingLoss):
         raise ValueError(f'qid is for the losses "ranknet", "lambdarank" and "listwise", not for {loss!r}.')
     if qid is None:
-        raise ValueError(
-            f"{loss!r} compares the rows of a query. Pass each row's query id as qid= to fit or evaluate."
-        )
+        raise ValueError(f"{loss!r} compares the rows of a query. Pass each row's query id as qid= to fit or evaluate.")
     inputs = as_inputs(X, blueprint, prefix + "X")
     require_finite(inputs, prefix + "X", blueprint.dtype)
     rows, labels = len(Data(inputs)), as_numbers(y, prefix + "y")
@@ -53,9 +51,7 @@ def as_queries(
             raise ValueError(f"{prefix}X has {rows} rows, but qid has {len(queries.codes)}.")
     labels, weighed = queries.column(labels, prefix + "y"), queries.weights(weights)[:, None]
     require_finite(weighed, prefix + "sample_weight", blueprint.dtype)
-    if queries.sizes.max() > MAX_PAIRED_ITEMS and compares_pairs(
-        loss.of_sums(blueprint.layers[-1].activation)
-    ):
+    if queries.sizes.max() > MAX_PAIRED_ITEMS and compares_pairs(loss.of_sums(blueprint.layers[-1].activation)):
         raise ValueError(
             f"Query {queries.ids.tolist()[queries.sizes.argmax()]!r} has {queries.sizes.max():,} rows, and "
             f'{loss!r} compares their pairs; the limit is {MAX_PAIRED_ITEMS:,}. Split it, or use "listwise".'

@@ -154,6 +154,4 @@ class Run:
         is_spent = stale >= self.patience
         if not (score < best.loss or math.isnan(best.loss)):
             epoch, score = best.epoch, best.loss
-        return Best(
-            best.network, epoch, score, 0 if is_spent else stale
-        ), is_spent  # a further call is patient again
+        return Best(best.network, epoch, score, 0 if is_spent else stale), is_spent  # a further call is patient again

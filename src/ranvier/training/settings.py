@@ -61,17 +61,13 @@ _CHECKS: dict[str, Callable[["Settings", Any], Any]] = {
     "optimizer": _optimizer,
     "batch_size": lambda _, given: None if given is None else check_count("batch_size", given),
     "shuffle": lambda _, given: bool(given),
-    "seed": lambda _, given: (
-        secrets.randbits(61) if given is None else check_count("seed", given, at_least=0)
-    ),
+    "seed": lambda _, given: secrets.randbits(61) if given is None else check_count("seed", given, at_least=0),
     "schedule": lambda _, given: schedules.get(given),
     "l2": lambda _, given: check_number("l2", given, at_least=0),
     "clip_norm": lambda _, given: None if given is None else check_number("clip_norm", given, above=0),
     "average": lambda _, given: None if given is None else check_number("average", given, above=0, below=1),
     "weigh_batches": lambda _, given: bool(given),
-    "precision": lambda _, given: (
-        given if given is None else look_up("precision", given, {"bfloat16": "bfloat16"})
-    ),
+    "precision": lambda _, given: given if given is None else look_up("precision", given, {"bfloat16": "bfloat16"}),
     "n_threads": _thread_count,
 }
 

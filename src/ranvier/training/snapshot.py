@@ -20,9 +20,7 @@ def take(trainer: "Trainer") -> dict[str, Any]:
     return {
         "network": trainer.network,
         "settings": trainer.settings,
-        "progress": dict(
-            zip(trainer.state.progress.dtype.names or (), trainer.state.progress.item(), strict=True)
-        ),
+        "progress": dict(zip(trainer.state.progress.dtype.names or (), trainer.state.progress.item(), strict=True)),
         "slots": [pack(slot) for slot in trainer.state.slots],
         "average": None if trainer.average is None else trainer.model.flat_parameters(),
         "shown_and_last": last and [pack(storage) for storage in last],
@@ -42,9 +40,7 @@ def restore(trainer: "Trainer", state: dict[str, Any]) -> None:
     for name in trainer.state.progress.dtype.names or ():
         is_count = trainer.state.progress[name].dtype.kind == "i"
         value = state["progress"][name]
-        trainer.state.progress[name] = (
-            check_count(name, value, at_least=0) if is_count else check_number(name, value)
-        )
+        trainer.state.progress[name] = check_count(name, value, at_least=0) if is_count else check_number(name, value)
     for values, slot in zip(state["slots"], trainer.state.slots, strict=True):
         network.unpack(values, slot)
     if trainer.average is not None:

@@ -237,13 +237,7 @@ class Trainer(Settings):
             raise ValueError(f"{self.optimizer!r} needs the whole set at once, so it works with fit only.")
         blueprint, form = self.network.blueprint, data.form
         blocks = Blocks.for_batch(batch_size, form.longest_query)
-        key = (
-            blueprint,
-            form,
-            blocks,
-            useful_threads(blueprint, data, blocks, self.n_threads),
-            id(guarded_loss),
-        )
+        key = (blueprint, form, blocks, useful_threads(blueprint, data, blocks, self.n_threads), id(guarded_loss))
         if key not in self._descents:
             self.check_trainable()
             if len(self._descents) >= _KEPT_PROGRAMS:
@@ -270,24 +264,18 @@ class Trainer(Settings):
 
     def _train(self, data: Data, run: Run, order: Order | None) -> None:
         """Train with the present settings, until the run is over or a callback changes them."""
-        for averaged, own in zip(
-            self._frozen(self.model.storage), self._frozen(self.network.storage), strict=True
-        ):
+        for averaged, own in zip(self._frozen(self.model.storage), self._frozen(self.network.storage), strict=True):
             averaged[...] = own
         if not isinstance(self.optimizer, Solver):
             return descend(self, data, run, order)
         if order is not None:
-            raise ValueError(
-                f"{self.optimizer!r} takes all the rows at once. Pass those to train on, and no order."
-            )
+            raise ValueError(f"{self.optimizer!r} takes all the rows at once. Pass those to train on, and no order.")
         self.check_trainable()
         return self.optimizer.minimize(self, data, run)
 
     def _frozen(self, storage: Array) -> list[Array]:
         layers = zip(self.network.layers, self.network.blueprint.regions, strict=True)
-        return [
-            region.of(storage) for layer, regions in layers if layer.frozen for region in regions.values()
-        ]
+        return [region.of(storage) for layer, regions in layers if layer.frozen for region in regions.values()]
 
     def _return_to_last_weights(self) -> None:
         """Undo `_show_final_weights`, unless the user has since changed or frozen the weights that it showed."""

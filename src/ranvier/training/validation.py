@@ -23,9 +23,7 @@ def as_validator(trainer: "Trainer", given: Sequence[Any] | Validator | None) ->
     is_ranking = isinstance(trainer.loss, RankingLoss)
     if not isinstance(given, tuple | list) or len(given) - is_ranking not in (2, 3):
         parts = "X, y, qid" if is_ranking else "X, Y"
-        raise ValueError(
-            f"validation must be ({parts}), ({parts}, sample_weight), or a function of the network."
-        )
+        raise ValueError(f"validation must be ({parts}), ({parts}, sample_weight), or a function of the network.")
     qid, weights = given[2] if is_ranking else None, given[-1] if len(given) - is_ranking == 3 else None
     return mean_loss(trainer, trainer.examples(given[0], given[1], weights, "The validation ", qid))
 
@@ -38,9 +36,7 @@ def mean_loss(trainer: "Trainer", data: Data) -> Validator:
             (losses,) = network.sweeper.run(Request((Want("loss", 0),), loss), data, trainer.n_threads)
         else:
             request = Request((Want("sums", len(network.layers)),))
-            losses = query_losses(
-                loss, network.sweeper.run(request, Data(data.inputs), trainer.n_threads)[0], data
-            )
+            losses = query_losses(loss, network.sweeper.run(request, Data(data.inputs), trainer.n_threads)[0], data)
         return float(losses.sum(dtype=np.float64)) / total
 
     return validator

@@ -29,9 +29,7 @@ def test_dropout_is_seeded_and_acts_in_training_only():
     for weights, biases in zip(dropped.coefs_[:-1], dropped.intercepts_[:-1], strict=True):
         hidden = np.maximum(hidden @ weights + biases, 0)
     assert_allclose(dropped.transform(X), hidden, atol=1e-12)
-    assert_allclose(
-        dropped.predict(X), hidden @ dropped.coefs_[-1][:, 0] + dropped.intercepts_[-1], atol=1e-12
-    )
+    assert_allclose(dropped.predict(X), hidden @ dropped.coefs_[-1][:, 0] + dropped.intercepts_[-1], atol=1e-12)
 
 
 def test_each_warm_fit_drops_other_units():
@@ -76,18 +74,14 @@ def test_class_weights_apply_to_a_batch_that_lacks_their_class():
 @pytest.mark.parametrize("activation", ["gelu", rv.activations.LeakyReLU(0.2), lambda z: z * rv.ops.tanh(z)])
 def test_any_activation_trains_and_is_the_one_applied(activation):
     X, y = problem("regression")
-    mlp = make(
-        "regression", activation=activation, hidden_layer_sizes=12, max_iter=60, learning_rate_init=0.03
-    )
+    mlp = make("regression", activation=activation, hidden_layer_sizes=12, max_iter=60, learning_rate_init=0.03)
     assert mlp.fit(X, y).score(X, y) > 0.8
     assert_allclose(
         mlp.transform(X), rv.activations.get(activation)(X @ mlp.coefs_[0] + mlp.intercepts_[0]), atol=1e-12
     )
 
 
-@pytest.mark.parametrize(
-    "loss", ["absolute_error", rv.losses.Huber(0.1), lambda output, target: abs(output - target)]
-)
+@pytest.mark.parametrize("loss", ["absolute_error", rv.losses.Huber(0.1), lambda output, target: abs(output - target)])
 def test_a_robust_loss_ignores_outliers(loss):
     X, y = problem("regression")
     spoiled = y + 50 * (np.arange(len(y)) % 10 == 0)
@@ -140,10 +134,7 @@ def test_several_quantiles_find_the_true_ones():
     y = 2 * X[:, 0] + (0.2 + X[:, 0]) * random.normal(size=4000)
     mlp = rv.MLPRegressor("quantile", 8, quantile=levels, learning_rate_init=0.01, random_state=0).fit(X, y)
     assert_allclose(mlp.predict(X), 2 * X + (0.2 + X) * norm.ppf(levels), atol=0.15)
-    scores = [
-        metrics.d2_pinball_score(y, column, alpha=q)
-        for q, column in zip(levels, mlp.predict(X).T, strict=True)
-    ]
+    scores = [metrics.d2_pinball_score(y, column, alpha=q) for q, column in zip(levels, mlp.predict(X).T, strict=True)]
     assert mlp.score(X, y) == pytest.approx(np.mean(scores))
     assert mlp.partial_fit(X[:3], y[:3]).partial_fit(X[:3], y[:3]).predict(X[:1]).shape == (1, 3)
 
@@ -181,9 +172,7 @@ def test_a_validation_set_alone_records_a_curve_and_changes_nothing():
     def measure(mlp):
         expected.append(metrics.mean_squared_error(y_val, mlp.predict(X_val), sample_weight=weights) / 2)
 
-    mlp = make("multioutput").fit(
-        X, y, X_val=X_val, y_val=y_val, sample_weight_val=weights, callbacks=measure
-    )
+    mlp = make("multioutput").fit(X, y, X_val=X_val, y_val=y_val, sample_weight_val=weights, callbacks=measure)
     assert_allclose(mlp.validation_loss_curve_, expected)
     plain = clone(mlp).fit(X, y)
     assert_array_equal(flat(mlp), flat(plain))
@@ -202,9 +191,7 @@ def test_callbacks_see_each_epoch_and_can_stop_the_fit(solver):
 
 def test_a_time_limit_leaves_a_model_whose_next_epoch_is_whole():
     X, y = problem("regression", 20_000)
-    mlp = make("regression", batch_size=1, max_iter=10**6, time_limit=1e-9, solver="sgd", momentum=0).fit(
-        X, y
-    )
+    mlp = make("regression", batch_size=1, max_iter=10**6, time_limit=1e-9, solver="sgd", momentum=0).fit(X, y)
     assert mlp.n_iter_ == 0
     mlp.set_params(time_limit=None)
     twin = clone(mlp)

@@ -17,14 +17,7 @@ OPTIONS = [
     {"activation": "identity", "hidden_layer_sizes": (), "batch_size": 1},
     {"solver": "sgd", "hidden_layer_sizes": 4, "learning_rate_init": 0.05},
     {"solver": "sgd", "nesterovs_momentum": False, "learning_rate": "invscaling", "power_t": 0.1},
-    {
-        "solver": "sgd",
-        "momentum": 0,
-        "learning_rate": "adaptive",
-        "n_iter_no_change": 1,
-        "tol": 0.1,
-        "max_iter": 50,
-    },
+    {"solver": "sgd", "momentum": 0, "learning_rate": "adaptive", "n_iter_no_change": 1, "tol": 0.1, "max_iter": 50},
     {"n_iter_no_change": 2, "tol": 0.01, "max_iter": 50, "learning_rate_init": 0.01},
     {"early_stopping": True, "n_iter_no_change": 2, "learning_rate_init": 0.05, "max_iter": 30},
 ]
@@ -35,9 +28,7 @@ def assert_same_model(ours, theirs, X):
     for name, expected in vars(theirs).items():
         if name.endswith("_") and name not in ("coefs_", "intercepts_"):
             is_number = np.asarray(expected).dtype.kind == "f"
-            (assert_allclose if is_number else assert_array_equal)(
-                getattr(ours, name), expected, err_msg=name
-            )
+            (assert_allclose if is_number else assert_array_equal)(getattr(ours, name), expected, err_msg=name)
     if hasattr(theirs, "predict_proba"):
         assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6, strict=True)
         assert_array_equal(ours.predict(X), theirs.predict(X), strict=True)
@@ -59,9 +50,7 @@ def test_a_fit_ends_at_the_same_weights_and_attributes(kind, options):
     is_weighted=st.booleans(),
     is_sparse=st.booleans(),
 )
-def test_options_combine_with_weights_sparse_input_and_a_warm_start(
-    kind, options, rows, is_weighted, is_sparse
-):
+def test_options_combine_with_weights_sparse_input_and_a_warm_start(kind, options, rows, is_weighted, is_sparse):
     X, y = problem(kind, rows)
     X = scipy.sparse.csc_array(X * (X > 0)) if is_sparse else X
     weights = np.random.default_rng(1).uniform(0.1, 3, rows) if is_weighted else None

@@ -59,11 +59,7 @@ def test_every_signature_takes_what_scikit_learns_does(name):
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda mlp: pickle.loads(pickle.dumps(mlp))])
 @pytest.mark.parametrize(
     "options",
-    [
-        {"dropout": 0.2},
-        {"solver": "sgd", "learning_rate": "invscaling"},
-        {"random_state": np.random.RandomState(1)},
-    ],
+    [{"dropout": 0.2}, {"solver": "sgd", "learning_rate": "invscaling"}, {"random_state": np.random.RandomState(1)}],
     ids=["dropout", "invscaling", "generator"],
 )
 @pytest.mark.parametrize("is_assigned", [False, True])
@@ -121,9 +117,7 @@ def test_a_pipeline_routes_and_transforms_the_validation_set():
     (X, y), (X_val, y_val) = problem("regression"), problem("regression", 40, seed=1)
     X, X_val, weights = 100 * X + 7, 100 * X_val + 7, np.linspace(1, 2, len(X))
     with config_context(enable_metadata_routing=True):
-        mlp = make("regression", early_stopping=True).set_fit_request(
-            X_val=True, y_val=True, sample_weight=True
-        )
+        mlp = make("regression", early_stopping=True).set_fit_request(X_val=True, y_val=True, sample_weight=True)
         scaler = StandardScaler().set_fit_request(sample_weight=False)
         pipeline = make_pipeline(scaler, mlp, transform_input=["X_val"])
         pipeline.fit(X, y, X_val=X_val, y_val=y_val, sample_weight=weights)
@@ -133,18 +127,14 @@ def test_a_pipeline_routes_and_transforms_the_validation_set():
 
 def test_calibration_and_permutation_importance_give_scikit_learns_results():
     X, y = problem("binary")
-    assert_allclose(
-        *(CalibratedClassifierCV(mlp, cv=2).fit(X, y).predict_proba(X) for mlp in pair("binary")), 1e-5
-    )
+    assert_allclose(*(CalibratedClassifierCV(mlp, cv=2).fit(X, y).predict_proba(X) for mlp in pair("binary")), 1e-5)
     importances = (permutation_importance(mlp.fit(X, y), X, y, random_state=0) for mlp in pair("binary"))
     assert_allclose(*(each.importances for each in importances))
 
 
 def test_a_classifier_can_feed_its_hidden_layer_to_the_next_step():
     X, y = problem("binary")
-    pipeline = make_pipeline(make("binary", max_iter=200), LogisticRegression()).set_output(
-        transform="pandas"
-    )
+    pipeline = make_pipeline(make("binary", max_iter=200), LogisticRegression()).set_output(transform="pandas")
     assert pipeline.fit(X, y).score(X, y) > 0.85
     assert list(pipeline[-1].feature_names_in_) == [f"mlpclassifier{unit}" for unit in range(5)]
 

@@ -16,15 +16,11 @@ EXEMPT = {
     "test_mlp_diverging_loss": "demands a model of NaN, where Ranvier raises an error",
 }
 
-with mock.patch.multiple(
-    "sklearn.neural_network", MLPClassifier=rv.MLPClassifier, MLPRegressor=rv.MLPRegressor
-):
+with mock.patch.multiple("sklearn.neural_network", MLPClassifier=rv.MLPClassifier, MLPRegressor=rv.MLPRegressor):
     _SPEC = find_spec("sklearn.neural_network.tests.test_mlp")
     _SPEC.loader.exec_module(_MODULE := module_from_spec(_SPEC))
 _SUITE = vars(_MODULE)
-globals().update(
-    {name: test for name, test in _SUITE.items() if name.startswith("test_") and name not in EXEMPT}
-)
+globals().update({name: test for name, test in _SUITE.items() if name.startswith("test_") and name not in EXEMPT})
 
 
 @pytest.fixture

@@ -37,9 +37,7 @@ def test_twenty_partial_fits_equal_one_fit_of_twenty_epochs(solver, rows):
 @pytest.mark.parametrize("warm_start", [False, True])
 def test_one_row_teaches_a_model_of_three_declared_classes(warm_start):
     mlp = rv.MLPClassifier(random_state=0, warm_start=warm_start)
-    seen = [
-        mlp.partial_fit([[1, 2]], ["b"], classes=["c", "a", "b"]).predict_proba([[1, 2]]) for _ in range(5)
-    ]
+    seen = [mlp.partial_fit([[1, 2]], ["b"], classes=["c", "a", "b"]).predict_proba([[1, 2]]) for _ in range(5)]
     assert seen[0].shape == (1, 3)
     assert (np.diff([each[0, 1] for each in seen]) > 0).all()
 
@@ -68,9 +66,7 @@ def test_divergence_says_what_to_change_and_leaves_no_model(kind, rows, early_st
     X, y = problem(kind, rows)
     mlp = make(kind, solver="sgd", learning_rate_init=10, early_stopping=early_stopping, max_iter=200)
     mlp.set_params(hidden_layer_sizes=100)
-    advice = (
-        r"^Solver produced non-finite.*\nTraining diverged.*\nLower learning_rate_init \(now 10\) or scale"
-    )
+    advice = r"^Solver produced non-finite.*\nTraining diverged.*\nLower learning_rate_init \(now 10\) or scale"
     with pytest.raises(rv.DivergenceError, match=advice) as raised:
         mlp.fit(X * 1e6, y)
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
@@ -145,9 +141,7 @@ def test_the_short_path_refuses_what_scikit_learn_does_in_the_same_words(kind, a
     assert messages[0] == messages[1]
 
 
-@pytest.mark.parametrize(
-    "X", [X3[:1] * np.nan, X3 * np.inf, X3[:1, :5], X3[0], X3[:0], X3[None], [["a"] * 6]], ids=str
-)
+@pytest.mark.parametrize("X", [X3[:1] * np.nan, X3 * np.inf, X3[:1, :5], X3[0], X3[:0], X3[None], [["a"] * 6]], ids=str)
 def test_predict_refuses_what_scikit_learn_does_in_the_same_words(X):
     messages = []
     for mlp in pair("regression", max_iter=1):
@@ -164,30 +158,15 @@ def test_predict_refuses_what_scikit_learn_does_in_the_same_words(X):
         ("binary", {}, lambda mlp, X, y: mlp.fit(X, y, X_val=X[:, :2], y_val=y), "X has 2 features"),
         ("binary", {}, lambda mlp, X, y: mlp.fit(X, y, X_val=X[:1], y_val=["perhaps"]), "classes not in"),
         ("binary", {}, lambda mlp, X, y: mlp.fit(X, y, -X[:, 0]), "sample_weight cannot be negative"),
-        (
-            "binary",
-            {"class_weight": "balanced"},
-            lambda mlp, X, y: mlp.partial_fit(X, y, classes=y),
-            "all the rows",
-        ),
+        ("binary", {"class_weight": "balanced"}, lambda mlp, X, y: mlp.partial_fit(X, y, classes=y), "all the rows"),
         ("binary", {"class_weight": {"Yes": 2}}, None, "not in class_weight"),
         ("binary", {"dropout": 0.1, "solver": "lbfgs"}, None, "cannot train with dropout"),
         ("binary", {"hidden_layer_sizes": (3, 0)}, None, "must be > 0"),
-        (
-            "binary",
-            {"hidden_layer_sizes": ()},
-            lambda mlp, X, y: mlp.fit(X, y).transform(X),
-            "no hidden layer",
-        ),
+        ("binary", {"hidden_layer_sizes": ()}, lambda mlp, X, y: mlp.fit(X, y).transform(X), "no hidden layer"),
         ("multilabel", {"class_weight": "balanced"}, None, "one label for each row"),
         ("multilabel", {}, lambda mlp, X, y: mlp.fit(X, y).partial_fit(X, y[:, 0]), "a matrix of 3 labels"),
         ("multioutput", {"loss": "quantile", "quantile": [0.1, 0.5, 0.9]}, None, "just one target"),
-        (
-            "multioutput",
-            {},
-            lambda mlp, X, y: mlp.fit(X, y).partial_fit(X, y[:, :2]),
-            "fitted with 3 outputs",
-        ),
+        ("multioutput", {}, lambda mlp, X, y: mlp.fit(X, y).partial_fit(X, y[:, :2]), "fitted with 3 outputs"),
         ("regression", {"loss": "poisson"}, None, "needs targets from 0"),
     ],
 )

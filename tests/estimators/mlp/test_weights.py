@@ -49,9 +49,7 @@ def test_an_edit_reaches_predictions_copies_and_further_training(kind, edit):
         for mlp in (ours, ours, pickle.loads(pickle.dumps(ours))):
             assert_allclose(mlp.predict(X), theirs.predict(X), atol=1e-9)
         assert_allclose(
-            flat(train(ours.set_params(warm_start=True))),
-            flat(train(theirs.set_params(warm_start=True))),
-            atol=1e-9,
+            flat(train(ours.set_params(warm_start=True))), flat(train(theirs.set_params(warm_start=True))), atol=1e-9
         )
 
 

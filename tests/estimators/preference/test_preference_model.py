@@ -51,10 +51,7 @@ def tangled():
 
 
 def test_twenty_comparisons_rank_unseen_items():
-    assert (
-        np.mean([tau(model().fit(ITEMS, random_pairs(20, ADDITIVE, seed)), ADDITIVE) for seed in range(5)])
-        > 0.5
-    )
+    assert np.mean([tau(model().fit(ITEMS, random_pairs(20, ADDITIVE, seed)), ADDITIVE) for seed in range(5)]) > 0.5
 
 
 def test_all_pairs_of_fifty_items_need_no_networks():
@@ -67,9 +64,7 @@ def test_all_pairs_of_fifty_items_need_no_networks():
 def test_networks_join_in_where_columns_interact(tangled):
     known = CODES[:, 0] < 4
     plain = model(interactions=False).fit(ITEMS, random_pairs(1500, TANGLED, among=known))
-    assert tau(tangled, TANGLED[known], ITEMS[known]) > max(
-        0.9, tau(plain, TANGLED[known], ITEMS[known]) + 0.1
-    )
+    assert tau(tangled, TANGLED[known], ITEMS[known]) > max(0.9, tau(plain, TANGLED[known], ITEMS[known]) + 0.1)
 
 
 def test_any_number_of_jobs_gives_the_same_model(tangled):
@@ -101,11 +96,7 @@ def test_only_two_unconnected_pairs_give_finite_scores():
 
 @pytest.mark.parametrize(
     "answers",
-    [
-        {"pairs": [[0, 1], [1, 2], [2, 0]]},
-        {"pairs": [[0, 1], [1, 0], [1, 2], [2, 1]]},
-        {"ties": [[0, 1], [1, 2]]},
-    ],
+    [{"pairs": [[0, 1], [1, 2], [2, 0]]}, {"pairs": [[0, 1], [1, 0], [1, 2], [2, 1]]}, {"ties": [[0, 1], [1, 2]]}],
     ids=["cycle", "contradictions", "ties"],
 )
 def test_answers_that_favour_nothing_give_equal_utilities(answers):
@@ -148,9 +139,7 @@ def test_a_column_of_names_does_little_harm():
         np.random.default_rng(0).choice(len(ITEMS), 50, replace=False),
         ITEMS.assign(name=ITEMS.index.map(hex)),
     )
-    fitted = model(interactions=False).fit(
-        named, answered(np.array(list(itertools.combinations(chosen, 2))), ADDITIVE)
-    )
+    fitted = model(interactions=False).fit(named, answered(np.array(list(itertools.combinations(chosen, 2))), ADDITIVE))
     assert tau(fitted, ADDITIVE, named) > 0.95
 
 
@@ -174,9 +163,7 @@ def test_the_additive_utility_is_the_penalised_logistic_regression_of_its_own_pr
 
 
 @given(
-    st.lists(
-        st.tuples(st.permutations(range(4)), st.floats(0, 1), st.sampled_from([1e-9, 1, 1e9])), min_size=1
-    ),
+    st.lists(st.tuples(st.permutations(range(4)), st.floats(0, 1), st.sampled_from([1e-9, 1, 1e9])), min_size=1),
     st.lists(st.floats(width=32) | st.sampled_from([0, 1e300]), min_size=4, max_size=4),
 )
 def test_any_answers_give_finite_utilities_that_mirror_when_reversed(answers, sizes):
@@ -221,9 +208,7 @@ def test_answers_one_by_one_give_the_model_of_them_all():
 def test_a_new_category_is_learned_even_in_a_column_that_was_constant():
     fitted = model().fit({"size": ["S", "M"], "wrap": ["no", "no"]}, [[1, 0]])
     fitted.partial_fit({"size": ["XL", "M", "M"], "wrap": ["no", "no", "yes"]}, [[0, 1], [2, 1]])
-    small, medium, large, wrapped = fitted.predict(
-        {"size": ["S", "M", "XL", "M"], "wrap": ["no"] * 3 + ["yes"]}
-    )
+    small, medium, large, wrapped = fitted.predict({"size": ["S", "M", "XL", "M"], "wrap": ["no"] * 3 + ["yes"]})
     assert small < medium < min(large, wrapped)
 
 
@@ -251,9 +236,7 @@ def test_a_value_that_was_never_compared_makes_its_column_categorical():
     assert model().fit(items, [[1, 0]]).predict(items).argsort().tolist() == [0, 2, 1]
 
 
-@pytest.mark.parametrize(
-    "convert", [pl.from_pandas, pd.DataFrame.to_numpy, lambda frame: frame.astype("category")]
-)
+@pytest.mark.parametrize("convert", [pl.from_pandas, pd.DataFrame.to_numpy, lambda frame: frame.astype("category")])
 def test_every_kind_of_table_gives_the_same_model(convert):
     pairs, items = random_pairs(40, ADDITIVE), convert(ITEMS)
     fitted = model().fit(items, pairs[:20]).partial_fit(items, pairs[20:])

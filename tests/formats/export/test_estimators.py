@@ -41,9 +41,7 @@ def assert_values_agree(found, expected):
 def test_onnx_gives_the_shapes_values_and_labels_of_predict(tmp_path, name, rows):
     model, X = fitted(name)
     is_table = isinstance(X, dict)
-    found = run_onnx(
-        model, {k: as_exported(v)[rows] for k, v in X.items()} if is_table else X[rows], tmp_path
-    )
+    found = run_onnx(model, {k: as_exported(v)[rows] for k, v in X.items()} if is_table else X[rows], tmp_path)
     expected = model.predict(X)[rows]
     if hasattr(model, "classes_"):
         assert repr(found["prediction"].tolist()) == repr(expected.tolist())
@@ -78,9 +76,7 @@ def test_the_jacobian_in_c_is_the_estimators_own(tmp_path, name):
 def test_the_jacobian_in_c_runs_through_scalers_bins_and_members(tmp_path):
     model, _ = fitted("tabular_pipeline")
     row, step = np.array([0.123, -0.456, 0.789, 0.0123]), 1e-7
-    found = run_c(
-        model, row + step * np.vstack([np.zeros(4), np.eye(4)]), tmp_path, jacobian=True, dtype="float64"
-    )
+    found = run_c(model, row + step * np.vstack([np.zeros(4), np.eye(4)]), tmp_path, jacobian=True, dtype="float64")
     assert_close(found[:1, :2], model.predict(row[None]))
     assert abs(found[0, 2:]).min() > 0
     np.testing.assert_allclose(found[0, 2:].reshape(2, 4), (found[1:, :2] - found[0, :2]).T / step, atol=1e-6)

@@ -20,11 +20,7 @@ OWN = [
     lambda z: 2.5,
 ]
 ELEMENTWISE = [*(each for name, each in activations.NAMED.items() if name != "softmax"), *OWN]
-ELEMENTWISE += [
-    activations.Tanh(2, 1.7),
-    activations.Gaussian(3, -1),
-    activations.Step(-1, 2, inclusive=True),
-]
+ELEMENTWISE += [activations.Tanh(2, 1.7), activations.Gaussian(3, -1), activations.Step(-1, 2, inclusive=True)]
 
 
 def copies(activation, units, dtype):
@@ -36,12 +32,8 @@ def copies(activation, units, dtype):
 
 def mixed_network(dtype):
     layers = [
-        rv.Dense(
-            70, "gelu", mask=np.random.default_rng(0).random((11, 70)) < 0.7, dropout=0.5, init="uniform"
-        ),
-        rv.Dense(
-            9, lambda z: (z - ops.row_sum(z) / 9) / ops.sqrt(ops.row_sum(z * z) + ops.row_sum(z * 0 + 1))
-        ),
+        rv.Dense(70, "gelu", mask=np.random.default_rng(0).random((11, 70)) < 0.7, dropout=0.5, init="uniform"),
+        rv.Dense(9, lambda z: (z - ops.row_sum(z) / 9) / ops.sqrt(ops.row_sum(z * z) + ops.row_sum(z * 0 + 1))),
         rv.Dense(3, ["tanh", "softplus", "elliott"], shortcut=True, bias=False),
         rv.Dense(4, "softmax", init="uniform"),
     ]

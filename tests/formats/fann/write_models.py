@@ -59,6 +59,4 @@ network = create("standard", c_uint(2), 1, len(neurons))
 for neuron, (code, steepness) in enumerate(neurons):
     fann.fann_set_activation_function(network, code, 1, neuron)
     fann.fann_set_activation_steepness(network, c_float(steepness), 1, neuron)
-write(
-    "every-activation-1-51", network, np.float32([[-1e5], [-4], [-2], [-0.5], [0], [0.25], [1], [3], [1e5]])
-)
+write("every-activation-1-51", network, np.float32([[-1e5], [-4], [-2], [-0.5], [0], [0.25], [1], [3], [1e5]]))

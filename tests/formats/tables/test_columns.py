@@ -28,10 +28,7 @@ def column(cells, separator=";"):
         (["(12)%", "5\uff05"], [-0.12, 0.05]),
         (["12,50-", "3"], [-12.5, 3]),
         (["€ 100,-", "€ 2,50"], [100, 2.5]),
-        *(
-            ([unit.format(85), unit.format(9)], [85, 9])
-            for unit in ("{} m2", "{} sq ft", "{} minutes", "{} €/m²")
-        ),
+        *(([unit.format(85), unit.format(9)], [85, 9]) for unit in ("{} m2", "{} sq ft", "{} minutes", "{} €/m²")),
         *(([unit.format(85), unit.format(9)], [85, 9]) for unit in ("Rs. {}", "{} kr.", "CAD {}")),
     ],
 )
@@ -87,9 +84,7 @@ def test_a_date_that_reads_two_ways_needs_an_option(read):
     with pytest.raises(ValueError, match=r"'01/02/2024' can be two dates.*'%d/%m/%Y' or .*'%m/%d/%Y'"):
         read(column(["01/02/2024"]))
     assert read(column(["01/02/2024"]), date_format="%m/%d/%Y").lists["x"] == [datetime(2024, 1, 2)]
-    assert read(column(["20240102"]), {"x": "date"}, date_format="%Y%m%d").lists["x"] == [
-        datetime(2024, 1, 2)
-    ]
+    assert read(column(["20240102"]), {"x": "date"}, date_format="%Y%m%d").lists["x"] == [datetime(2024, 1, 2)]
     assert read(column(["29-Feb"])).lists["x"] == [datetime(2000, 2, 29)]
     with pytest.raises(ValueError, match="not a date format"):
         read(column(["01/02/2024"]), date_format="%Q")
@@ -140,11 +135,7 @@ def test_a_given_type_settles_a_mixed_column(read):
     [
         (["1", "2", "3+"] * 9, ["1", "2", "3+"] * 9, "not read as numbers because of '3+'"),
         (["02134", "10001"], ["02134", "10001"], "leading zeros, as in '02134'"),
-        (
-            ["Male", "male ", "Male", "NA", "None"],
-            ["Male", "Male", "Male", None, "None"],
-            "'male' counts as 'Male'",
-        ),
+        (["Male", "male ", "Male", "NA", "None"], ["Male", "Male", "Male", None, "None"], "'male' counts as 'Male'"),
         (["Aa", "aa", "AA"], ["Aa", "aa", "AA"], ""),
         (["Y", "Y", "y", "N"], ["Y", "Y", "Y", "N"], "'y' counts as 'Y'"),
         (*[[f"~{n}" for n in range(20)]] * 2, "'~0' is not read as a number or date"),
@@ -235,9 +226,7 @@ def test_one_and_zero_match_true_and_false(read):
     assert read(column([1, 0]), like=read(column(["TRUE", "FALSE"]))).lists["x"] == ["TRUE", "FALSE"]
 
 
-@pytest.mark.parametrize(
-    "years", [range(1940, 1990), range(1935, 2006), range(1995, 2045), range(2020, 2060)]
-)
+@pytest.mark.parametrize("years", [range(1940, 1990), range(1935, 2006), range(1995, 2045), range(2020, 2060)])
 def test_two_digit_years_stay_together(read, years):
     short, long = (column([f"13/03/{str(year)[-digits:]}" for year in years]) for digits in (2, 4))
     assert read(short).lists == read(short, like=read(long)).lists == read(long).lists

@@ -20,9 +20,7 @@ Basel,2024-04-13,7.75,5,120
 """
 ROWS = list(csv.reader(CLEAN.splitlines()))
 HEADER, BODY = CLEAN.split("\n", 1)
-CELLS = [ROWS[0]] + [
-    [t, date.fromisoformat(d), float(a), int(r) if r else None, int(p)] for t, d, a, r, p in ROWS[1:]
-]
+CELLS = [ROWS[0]] + [[t, date.fromisoformat(d), float(a), int(r) if r else None, int(p)] for t, d, a, r, p in ROWS[1:]]
 EXPECTED = {
     "town": ["Zürich", "Köln, Süd", "Zürich", "Basel"],
     "sold": [datetime(2024, 1, 31), datetime(2024, 2, 1), datetime(2024, 3, 2), datetime(2024, 4, 13)],
@@ -69,9 +67,7 @@ VARIANTS = {
     "workbook with an offset table": {"Sales": [[], *([None, *row] for row in CELLS)]},
     "workbook of text": {"Sales": ROWS},
     "parquet": parquet(EXPECTED, row_group_size=3),
-    "gzipped parquet of text": gzip.compress(
-        parquet(dict(zip(ROWS[0], zip(*ROWS[1:], strict=True), strict=True)))
-    ),
+    "gzipped parquet of text": gzip.compress(parquet(dict(zip(ROWS[0], zip(*ROWS[1:], strict=True), strict=True)))),
 }
 
 
@@ -84,9 +80,9 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, variant):
 def test_what_is_skipped_is_reported(read):
     rows = read("Sales\n" + VARIANTS["repeated header"] + ",,,,\nTotal,,1384,10,770\n", required=["rooms"])
     assert rows.notes == ["Skipped above the data: 'Sales'"]
-    assert rows.skipped == dict.fromkeys(
-        ["line of text", "repeated header", "total row", "row without rooms"], 1
-    ) | {"empty row": 2}
+    assert rows.skipped == dict.fromkeys(["line of text", "repeated header", "total row", "row without rooms"], 1) | {
+        "empty row": 2
+    }
 
 
 @pytest.mark.parametrize(
@@ -133,10 +129,7 @@ def test_expected_names_find_a_header_of_numbers(read):
 def test_options_settle_the_layout(read):
     assert read("1,2\n3,4\n", header_row=1).lists == {"1": [3], "2": [4]}
     assert read("a,b\nc,d\n", header_row=0).lists == {"column 1": ["a", "c"], "column 2": ["b", "d"]}
-    assert read("a:b\n1:é\n".encode("cp1252"), separator=":", encoding="cp1252").lists == {
-        "a": [1],
-        "b": ["é"],
-    }
+    assert read("a:b\n1:é\n".encode("cp1252"), separator=":", encoding="cp1252").lists == {"a": [1], "b": ["é"]}
     assert read("a,b,c\n1,2,3\n4,5\n6,7,8\n", pad_rows=True).lists["c"] == [3, None, 8]
     book = {"One": [["a", "b"], [1, 2]], "Two": [[], ["x", "y"], [3, 4], [5, 6]]}
     assert read(book, sheet="two").lists == {"x": [3, 5], "y": [4, 6]}
@@ -238,10 +231,7 @@ def test_files_as_published_read_as_pandas_reads_them_when_told_how(data_folder)
             rows = read_table(table, dict.fromkeys(numeric))
         assert (len(rows), len(table.names)) == (entry["rows"], entry["columns"]), path.name
         for index, values in zip(numeric, rows.values, strict=True):
-            assert values == pytest.approx(frame.iloc[:, index].to_numpy(float), nan_ok=True), (
-                path.name,
-                index,
-            )
+            assert values == pytest.approx(frame.iloc[:, index].to_numpy(float), nan_ok=True), (path.name, index)
 
 
 SALES = "name,area,price\n" + "".join(f"n{row % 5},{row},{2 * row}\n" for row in range(30))
@@ -280,9 +270,4 @@ def test_one_column_may_hold_decimal_commas(read):
 
 
 def test_years_may_name_columns(read):
-    assert list(read("town,2019,2020,2021\nBern,1,2,3\nThun,4,5,7\n").lists) == [
-        "town",
-        "2019",
-        "2020",
-        "2021",
-    ]
+    assert list(read("town,2019,2020,2021\nBern,1,2,3\nThun,4,5,7\n").lists) == ["town", "2019", "2020", "2021"]

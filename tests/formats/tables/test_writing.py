@@ -23,9 +23,7 @@ def test_batches_are_written_in_order_and_exactly(tmp_path, name):
     if name.endswith("parquet"):
         frame = pd.read_parquet(tmp_path / name).fillna("")
     else:
-        frame = pd.read_csv(
-            tmp_path / name, sep="\t" if "TSV" in name else ",", dtype=str, keep_default_na=False
-        )
+        frame = pd.read_csv(tmp_path / name, sep="\t" if "TSV" in name else ",", dtype=str, keep_default_na=False)
     assert frame['my "id"'].tolist() == ["", *IDS]
     assert list(map(float, frame["value"])) == values.tolist()
 

@@ -29,9 +29,7 @@ def write_report(
     curves: Sequence[LearningCurve] = (),
     importance: Mapping[str, float] | None = None,
 ) -> None:
-    scores = _table(
-        "scores", ("Score", "Model", "Baseline", "Better"), score_rows(summary.metrics, summary.baseline)
-    )
+    scores = _table("scores", ("Score", "Model", "Baseline", "Better"), score_rows(summary.metrics, summary.baseline))
     sections = [_section("Scores", f"Baseline: {summary.baseline_name}.", scores)]
     if isinstance(outcome, Values):
         sections += _value_sections(outcome)
@@ -87,26 +85,19 @@ def _class_calibration(outcome: Classes) -> str:
         claimed, true = outcome.probabilities[:, code], outcome.actual == code
         titles = ("Predicted probability", "Share that is positive")
     else:
-        claimed, true = (
-            outcome.probabilities.max(axis=1),
-            outcome.actual == outcome.probabilities.argmax(axis=1),
-        )
+        claimed, true = (outcome.probabilities.max(axis=1), outcome.actual == outcome.probabilities.argmax(axis=1))
         titles = ("Probability of the likeliest class", "Share that is right")
     return _calibration("Calibration", titles, claimed, true.astype(float))
 
 
-def _calibration(
-    title: str, axes: tuple[str, str], claimed: NDArray[np.float64], true: NDArray[np.float64]
-) -> str:
+def _calibration(title: str, axes: tuple[str, str], claimed: NDArray[np.float64], true: NDArray[np.float64]) -> str:
     groups = np.array_split(np.argsort(claimed), min(max(len(claimed) // 15, 3), 10, len(claimed)))
     x, y = ([values[rows].mean() for rows in groups] for values in (claimed, true))
     chart = Chart("Calibration", Axis(axes[0], x + y), Axis(axes[1], x + y))
     chart.diagonal()
     chart.line(x, y, "main")
     chart.dots(x, y, "main", 3.5)
-    advice = (
-        f"Rows in {len(groups)} equal groups by prediction. A group on the dashed line is right on average."
-    )
+    advice = f"Rows in {len(groups)} equal groups by prediction. A group on the dashed line is right on average."
     return _section(title, advice, chart.svg())
 
 
@@ -137,9 +128,7 @@ def _depth(outcome: Rankings) -> str:
     queries = Judgements(outcome.actual, outcome.queries).queries
     for depth in depths:
         judged = Judgements(outcome.actual, queries, k=depth)
-        lines.append(
-            [judged.mean(judged.ndcg(scores)) for scores in (outcome.predicted, 0 * outcome.predicted)]
-        )
+        lines.append([judged.mean(judged.ndcg(scores)) for scores in (outcome.predicted, 0 * outcome.predicted)])
     chart = Chart("NDCG by depth", Axis("Top rows counted", depths, whole=True), Axis("NDCG", lines))
     for values, style in zip(np.transpose(lines), ("main", "second"), strict=True):
         chart.line(depths, values, style)

@@ -28,9 +28,7 @@ class Code:
     `identity` tells it from all other code that the engine emits, and names it in the cache; None keeps it out.
     """
 
-    def __init__(
-        self, source: Callable[[], str], identity: str | None, target: Target, *functions: str
-    ) -> None:
+    def __init__(self, source: Callable[[], str], identity: str | None, target: Target, *functions: str) -> None:
         with _lock:
             while _unused:
                 _unused.pop().close()

@@ -92,9 +92,7 @@ class NativeProgram:
     def _entry(self, threads: int) -> ctypes.c_void_p:
         if threads not in self._entries:
             work = self._work
-            parts = (
-                (work.prepare, work.opening, work.block, work.closing) if isinstance(work, Loop) else (work,)
-            )
+            parts = (work.prepare, work.opening, work.block, work.closing) if isinstance(work, Loop) else (work,)
             words = [threads, HELPERS.address, *(self._phases(part, threads) for part in parts)]
             if isinstance(work, Loop):
                 words += [
@@ -113,9 +111,7 @@ class NativeProgram:
                 joined.append(([], is_shared))
             if passes:
                 joined[-1][0].extend(passes)
-        return self._list(
-            self._table([self._list(map(self._pass, passes)), is_shared]) for passes, is_shared in joined
-        )
+        return self._list(self._table([self._list(map(self._pass, passes)), is_shared]) for passes, is_shared in joined)
 
     def _pass(self, each: Pass) -> int:
         return self._table([self._list(map(self._stage, each.stages)), address_of(each.rows), *each[2:]])
@@ -147,9 +143,7 @@ def kernel_source(kernel: Kernel, target: Target) -> str:
     code = Builder(target, next(reals, np.dtype(np.float64)))
     with code.function("kernel", ADDRESS, INT, INT, INT, INT) as (address, first, size, piece, threads):
         words = Pointer(address, INT)
-        arguments: dict[str, Value | Matrix | Hashable] = (
-            {} if kernel.variant is None else {"variant": kernel.variant}
-        )
+        arguments: dict[str, Value | Matrix | Hashable] = {} if kernel.variant is None else {"variant": kernel.variant}
         for index, (name, passing, dtype) in enumerate(kernel.signature):
             count = {"integer": 1, "slot": 1, "whole": 3, "rows": 5}[passing]
             source = words.follow(0, INT) if passing == "slot" else words
@@ -175,11 +169,7 @@ def _pack(argument: Argument) -> _Packed:
     values = argument if isinstance(argument, np.ndarray) else argument.array
     piece_stride, *strides = (0, 0, *values.strides)[-3:]
     if values.shape == (1,) or (isinstance(argument, Whole) and values.ndim == 1):
-        known = (
-            values.tolist()
-            if values.shape == (1,) and values.dtype == _WORD and not values.flags.writeable
-            else []
-        )
+        known = values.tolist() if values.shape == (1,) and values.dtype == _WORD and not values.flags.writeable else []
         return _Packed("whole", values.dtype, (address_of(values), *strides), (*strides, *known))
     advance = strides[0] if values.ndim == 2 and not isinstance(argument, Whole) else 0
     shape = (*(strides[::-1] if isinstance(argument, Transposed) else strides), advance, piece_stride)
@@ -205,7 +195,5 @@ _runtimes: dict[Target, Code] = {}
 def _runtime(target: Target) -> Code:
     """Loaded for good, since helpers may be inside it at any time. Of two racing threads, the first wins."""
     if target not in _runtimes:
-        _runtimes.setdefault(
-            target, Code(partial(runtime.source, target), "runtime", target, "run", "train", "serve")
-        )
+        _runtimes.setdefault(target, Code(partial(runtime.source, target), "runtime", target, "run", "train", "serve"))
     return _runtimes[target]

@@ -55,9 +55,7 @@ def _emit_passes(code: Builder) -> None:
         with code.when(pieces.equals(1)), code.loop(0, rows, grain) as row:
             run(part, row, (rows - row).at_most(grain))
         with code.when(pieces > 1), code.loop(*_share(pieces, part, threads)) as piece:
-            first, last = (
-                (unit * align).at_most(rows) for unit in _share((rows + align - 1) // align, piece, pieces)
-            )
+            first, last = ((unit * align).at_most(rows) for unit in _share((rows + align - 1) // align, piece, pieces))
             with code.loop(first, last + (first.equals(last) & fixed.differs(0)).to(INT), grain) as row:
                 run(piece, row, (last - row).at_most(grain))
 
@@ -151,9 +149,7 @@ def _emit_train(code: Builder) -> None:
                     progress["batch"] += 1
                 with code.when(is_finite & last.equals(job["groups"])):
                     loss = progress["loss"] / last.to(DOUBLE)
-                    record = (
-                        entry.follow(Entry.RECORDS, DOUBLE) + progress["epoch"] % entry[Entry.CAPACITY] * 2
-                    )
+                    record = entry.follow(Entry.RECORDS, DOUBLE) + progress["epoch"] % entry[Entry.CAPACITY] * 2
                     record[0], record[1] = loss, progress["penalty"] / last.to(DOUBLE)
                     progress["epoch"] += 1
                     progress["batch"] = progress["loss"] = progress["penalty"] = 0

@@ -54,10 +54,7 @@ class Apply(Stage):
         extents = tuple((name, _extent(array)) for name, array in used.items())
         self._variant = _Variant(template, extents, tuple(map(_extent, outputs)))
         with np.errstate(over="ignore"):
-            self._arguments: dict[str, Argument] = {
-                "width": width,
-                "constants": Whole(constants.astype(dtype)),
-            }
+            self._arguments: dict[str, Argument] = {"width": width, "constants": Whole(constants.astype(dtype))}
         self._arguments |= used | {f"out{index}": array for index, array in enumerate(outputs)}
         if spare is not None:
             self._arguments["spare"] = spare
@@ -81,9 +78,7 @@ class Apply(Stage):
             keys = scramble(scramble(arrays["noise_seed"], arrays["noise_step"].astype(np.uint64)), rows)
             bits = unit_noise(keys.astype(np.uint32)[:, None], np.arange(width, dtype=np.uint32))
             values["noise"] = bits.astype(constants.dtype) / NOISE_RANGE
-        nodes = (
-            Node("constant", (), constants[n.value]) if _is_lifted(n) else n for n in variant.template.nodes
-        )
+        nodes = (Node("constant", (), constants[n.value]) if _is_lifted(n) else n for n in variant.template.nodes)
         for index, result in enumerate(variant.template._replace(nodes=tuple(nodes)).evaluate(values)):
             out = arrays[f"out{index}"][..., :width]
             out[...] = result[:, : out.shape[-1]].reshape(out.shape)
@@ -94,11 +89,7 @@ class Apply(Stage):
     ) -> None:  # fmt: skip
         def noise(row: Value) -> Callable[[Value], Value]:
             step_key = scramble(operands["noise_seed"], operands["noise_step"].scalar)
-            key = (
-                scramble(step_key, operands["noise_rows_before"].scalar + span.first + row)
-                .to(INT32)
-                .broadcast()
-            )
+            key = scramble(step_key, operands["noise_rows_before"].scalar + span.first + row).to(INT32).broadcast()
 
             def at(column: Value) -> Value:
                 bits: Value = unit_noise(key, column.to(INT32).broadcast() + code.lane_numbers(INT32))
@@ -112,19 +103,13 @@ class Apply(Stage):
             if node.op == "variable":
                 leaves[index] = inputs.get(node.value, noise)
             elif _is_lifted(node):
-                leaves[index] = Operand(
-                    replace(constants, first=constants.first + node.value[0]), Extent.CELL
-                )
+                leaves[index] = Operand(replace(constants, first=constants.first + node.value[0]), Extent.CELL)
         outputs = [Operand(operands[f"out{index}"], extent) for index, extent in enumerate(variant.outputs)]
         RowLoops(code, variant.template, leaves, outputs, width, operands.get("spare")).emit(span.size)
 
 
 def apply_to_units(
-    graph: Graph,
-    inputs: Mapping[str, Array],
-    outputs: Sequence[Array],
-    width: int,
-    noise: Noise | None = None,
+    graph: Graph, inputs: Mapping[str, Array], outputs: Sequence[Array], width: int, noise: Noise | None = None
 ) -> Apply:
     """`Apply` for a layer's sums, `z`. A layer of one unit would fill one lane, so its rows go in the lanes."""
     if width > 1 or noise is not None:

@@ -47,9 +47,7 @@ class PackAlong(Stage):
             # Where the row has no second vector the first is read again, for words that nothing reads.
             following = (column + code.lanes < width).choose(column + code.lanes, column)
             a, b = source.row(row).vector(column), source.row(row).vector(following)
-            out.row(row)[column >> 1] = _pack(
-                *(a.shuffle(b, range(odd, 2 * code.lanes, 2)) for odd in (0, 1))
-            )
+            out.row(row)[column >> 1] = _pack(*(a.shuffle(b, range(odd, 2 * code.lanes, 2)) for odd in (0, 1)))
 
 
 @dataclass
@@ -69,11 +67,7 @@ class PackAcross(Stage):
     def emit(code: Builder, span: Span[Value], *, source: Matrix, out: Matrix, width: Value) -> None:
         with code.loop(0, span.size, 2) as row:
             is_pair = row + 1 < span.size
-            low, high, to = (
-                source.row(row),
-                source.row(is_pair.choose(row + 1, row)),
-                out.row(span.first + row >> 1),
-            )
+            low, high, to = (source.row(row), source.row(is_pair.choose(row + 1, row)), out.row(span.first + row >> 1))
             with code.loop(0, width, code.lanes) as column:
                 to[column] = _pack(low.vector(column), is_pair.choose(high.vector(column), 0))
 

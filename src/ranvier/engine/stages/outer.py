@@ -27,20 +27,9 @@ class OuterProducts(Stage):
 
     @staticmethod
     def emit(
-        code: Builder,
-        span: Span[Value],
-        *,
-        left: Matrix,
-        right: Matrix,
-        out: Matrix,
-        height: Value,
-        width: Value,
+        code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, out: Matrix, height: Value, width: Value
     ) -> None:
         with code.loop(0, span.size) as row, code.loop(0, height) as index:
-            factor, values, to = (
-                left.row(row)[index].broadcast(),
-                right.row(row),
-                out.row(row) + index * width,
-            )
+            factor, values, to = (left.row(row)[index].broadcast(), right.row(row), out.row(row) + index * width)
             with code.loop(0, width, code.lanes) as column:
                 to[column] = factor * values.vector(column)

@@ -106,9 +106,7 @@ class Product(Stage):
         factor: Matrix, ending: Value, depth: Matrix, width: Value, height: Value,
         multiply_add: MultiplyAdd = Value.fma,
     ) -> None:  # fmt: skip
-        terms, rows = (
-            height.equals(0).choose(*pair) for pair in ((depth.scalar, span.size), (span.size, height))
-        )
+        terms, rows = (height.equals(0).choose(*pair) for pair in ((depth.scalar, span.size), (span.size, height)))
         # In a small product nothing is worth the instructions that asking ahead takes.
         is_shared = (span.threads > 1) & (terms * width >= _WORTH_PREFETCHING)
         tiled_rows = rows & -min(_TILE_HEIGHTS)
@@ -193,9 +191,7 @@ class RowDots(Stage):
     depth: int
 
     @staticmethod
-    def compute(
-        span: Span[int], *, rows: Array, weights: Array, start: Array, out: Array, depth: int
-    ) -> None:
+    def compute(span: Span[int], *, rows: Array, weights: Array, start: Array, out: Array, depth: int) -> None:
         out[:, 0] = start[0] + rows[:, :depth] @ weights[:depth]
 
     @staticmethod
@@ -204,9 +200,7 @@ class RowDots(Stage):
     ) -> None:  # fmt: skip
         bias, whole = start.scalar.broadcast(), span.size & -code.lanes
         with code.loop(0, whole, code.lanes) as row:
-            sums = bias + _dots(
-                code, weights.first, [rows.row(row + step) for step in range(code.lanes)], depth
-            )
+            sums = bias + _dots(code, weights.first, [rows.row(row + step) for step in range(code.lanes)], depth)
             for step in range(code.lanes):
                 out.row(row + step)[0] = sums.lane(step)
         with code.loop(whole, span.size) as row:
@@ -282,9 +276,7 @@ def _dots(code: Builder, vector: Pointer, sources: list[Pointer], terms: Value) 
             total.value = factors.fma(source.vector(term), total.value)
     vectors = [total.value for total in sums]
     for bit in range(code.lanes.bit_length() - 1):
-        pairs = (
-            _exchange(a, b, 1 << bit) for a, b in zip(vectors[::2], vectors[1::2] or vectors, strict=True)
-        )
+        pairs = (_exchange(a, b, 1 << bit) for a, b in zip(vectors[::2], vectors[1::2] or vectors, strict=True))
         vectors = [low + high for low, high in pairs]
     return vectors[0]
 

@@ -64,9 +64,7 @@ class Cut(Stage):
         position, room = cells["position"].scalar, cells["rows"].scalar
         starts, is_scored = offsets.first, cells["is_scored"].scalar.differs(0)
 
-        query = code.variable(
-            cells["done"].scalar.equals(0).choose(cells["first_query"].scalar, cells["query"].scalar)
-        )
+        query = code.variable(cells["done"].scalar.equals(0).choose(cells["first_query"].scalar, cells["query"].scalar))
         with code.repeat_while(lambda: starts[query.value + 1] <= position):
             query.value += 1
         after = code.variable(query.value + 1)
@@ -156,11 +154,7 @@ class QueryLoss(Stage):
                     start = np.sum(targets[begin:end] >= targets[begin + item]) * (step.others == "worse")
                     if start < size:
                         operands = _cut(
-                            table,
-                            step.inputs + step.outputs,
-                            step.others,
-                            slice(item, item + 1),
-                            slice(start, size),
+                            table, step.inputs + step.outputs, step.others, slice(item, item + 1), slice(start, size)
                         )
                         Apply.compute(
                             Span(0, 1, 1), variant=step.formula, width=size - start,
@@ -196,10 +190,7 @@ class QueryLoss(Stage):
             begin = offsets.first[query]
             size, place = offsets.first[query + 1] - begin, begin - offsets.first[first.scalar]
             with code.loop(0, size) as item:
-                fields["z"][item], fields["target"][item] = (
-                    scores.first[place + item],
-                    targets.first[begin + item],
-                )
+                fields["z"][item], fields["target"][item] = (scores.first[place + item], targets.first[begin + item])
                 fields["slope"][item] = fields["loss"][item] = 0
             for index, step in enumerate(variant):
                 if step.others != "worse":
@@ -207,10 +198,7 @@ class QueryLoss(Stage):
                     continue
                 # Targets fall, so each run of equal ones is better than all that follows it.
                 better = code.variable(0)
-                with (
-                    code.loop(1, size) as item,
-                    code.when(fields["target"][item] < fields["target"][item - 1]),
-                ):
+                with code.loop(1, size) as item, code.when(fields["target"][item] < fields["target"][item - 1]):
                     run(index, better.value, item - better.value, item, size)
                     better.value = item
             weight, total = weights.first[query], code.variable(code.constant(0, DOUBLE))
@@ -246,14 +234,10 @@ def _is_column(name: str, others: str | None) -> bool:
     return others is not None and not name.startswith(_OTHER)
 
 
-def _cut(
-    table: Array, names: tuple[str, ...], others: str | None, items: slice, rest: slice
-) -> dict[str, Array]:
+def _cut(table: Array, names: tuple[str, ...], others: str | None, items: slice, rest: slice) -> dict[str, Array]:
     """The operands of a step: a column of `items` for an item's own fields, and a row for the `rest`."""
     rows = {name: table[_FIELDS.index(name.removeprefix(_OTHER))] for name in names}
-    return {
-        name: row[items, None] if _is_column(name, others) else row[None, rest] for name, row in rows.items()
-    }
+    return {name: row[items, None] if _is_column(name, others) else row[None, rest] for name, row in rows.items()}
 
 
 def _named(step: _Step, operands: Mapping[str, Any]) -> dict[str, Any]:

@@ -43,9 +43,7 @@ class Shuffle(Stage):
     shuffled_epoch: Array
 
     @staticmethod
-    def compute(
-        span: Span[int], *, order: Array, rows: Array, seed: int, epoch: Array, shuffled_epoch: Array
-    ) -> None:
+    def compute(span: Span[int], *, order: Array, rows: Array, seed: int, epoch: Array, shuffled_epoch: Array) -> None:
         if shuffled_epoch[0] != epoch[0]:
             shuffled_epoch[0] = epoch[0]
             index = np.arange(rows[0], dtype=np.uint64)

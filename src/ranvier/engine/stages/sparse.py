@@ -65,9 +65,7 @@ class SparseGradient(Stage):
     ) -> None:  # fmt: skip
         for (low, high), delta in zip(bounds[: count[0], :2], deltas, strict=False):
             in_hand = (indices[low:high] >= span.first) & (indices[low:high] < span.first + span.size)
-            np.add.at(
-                out[:, :width], indices[low:high][in_hand], np.outer(values[low:high][in_hand], delta[:width])
-            )
+            np.add.at(out[:, :width], indices[low:high][in_hand], np.outer(values[low:high][in_hand], delta[:width]))
 
     @staticmethod
     def emit(
@@ -158,9 +156,7 @@ class Accumulate(Stage):
             np.cumsum(run, axis=0, out=run)
 
     @staticmethod
-    def emit(
-        code: Builder, span: Span[Value], *, runs: Matrix, matrix: Matrix, direction: Value, width: Value
-    ) -> None:
+    def emit(code: Builder, span: Span[Value], *, runs: Matrix, matrix: Matrix, direction: Value, width: Value) -> None:
         with code.loop(0, span.size) as run:
             start, size = runs.row(run)[0], runs.row(run)[1]
             for column, vectors in strips(code, width):

@@ -52,10 +52,7 @@ class Gather(Stage):
         takes_parts = element.kind == "f" and size >= 4
         by_part = source.column_stride.equals(size) & (width > 1) & (width < code.lanes * takes_parts)
         # x - x has no bit set unless x is infinite or NaN.
-        flaws = {
-            lanes: code.variable(code.constant(0, Type("i", element.bits, lanes)))
-            for lanes in (1, code.lanes)
-        }
+        flaws = {lanes: code.variable(code.constant(0, Type("i", element.bits, lanes))) for lanes in (1, code.lanes)}
         last_place, distance = end.scalar - 1, code.integer(_BYTES_AHEAD) // (width * size + LINE) + 1
 
         def each_row(condition: Value) -> Iterator[tuple[Pointer, Pointer | None, Pointer]]:
@@ -100,15 +97,9 @@ class Scatter(Stage):
         out[position[0] + span.first :][: span.size] = source[:, :width]
 
     @staticmethod
-    def emit(
-        code: Builder, span: Span[Value], *, source: Matrix, out: Matrix, width: Value, position: Matrix
-    ) -> None:
+    def emit(code: Builder, span: Span[Value], *, source: Matrix, out: Matrix, width: Value, position: Matrix) -> None:
         first = position.scalar + span.first
-        with (
-            code.when(width >= code.lanes),
-            code.loop(0, span.size) as row,
-            code.loop(0, width, code.lanes) as column,
-        ):
+        with code.when(width >= code.lanes), code.loop(0, span.size) as row, code.loop(0, width, code.lanes) as column:
             start = column.at_most(width - code.lanes)
             out.row(first + row)[start] = source.row(row).vector(start)
         with code.when(width < code.lanes):
@@ -134,9 +125,7 @@ class Total(Stage):
         out += factor * values[: count[0]].sum(dtype=np.float64)
 
     @staticmethod
-    def emit(
-        code: Builder, span: Span[Value], *, values: Matrix, count: Matrix, factor: Matrix, out: Matrix
-    ) -> None:
+    def emit(code: Builder, span: Span[Value], *, values: Matrix, count: Matrix, factor: Matrix, out: Matrix) -> None:
         length = count.scalar
         sums, whole_vectors = code.variable(code.constant(0, DOUBLE.times(code.lanes))), length & -code.lanes
         with code.loop(0, whole_vectors, code.lanes) as index:

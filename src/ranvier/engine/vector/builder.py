@@ -100,9 +100,7 @@ class Builder:
     def scratch(self, length: int) -> Pointer:
         """Room for that many reals on the stack."""
         start = Value(self, ADDRESS, "%" + self._fresh())
-        self._slots.append(
-            f"{start.name} = alloca [{length} x {self.real}], align {self.target.vector_bytes}"
-        )
+        self._slots.append(f"{start.name} = alloca [{length} x {self.real}], align {self.target.vector_bytes}")
         return Pointer(start, self.real)
 
     def across(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
@@ -162,12 +160,7 @@ class Builder:
         loaded = pointer.element.times(self.lanes)
         zero = self.constant(0, loaded)
         return self._external(
-            loaded,
-            f"llvm.masked.load.{loaded.suffix}.p0",
-            pointer.address,
-            self.constant(1, INT32),
-            flags,
-            zero,
+            loaded, f"llvm.masked.load.{loaded.suffix}.p0", pointer.address, self.constant(1, INT32), flags, zero
         )
 
     def prefetch(self, pointer: Pointer, *, to_write: bool = False) -> None:

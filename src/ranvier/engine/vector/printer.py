@@ -68,9 +68,7 @@ class Printer:
                 product = self.graph.nodes[args[side]]
                 if product.op == "multiply" and self._uses[args[side]] == 1 and args[side] in fresh:
                     (a, b), other = (self.known[arg] for arg in product.args), values[1 - side]
-                    return (
-                        a.fma(b, other) if op == "add" else (-a).fma(b, other) if side else a.fma(b, -other)
-                    )
+                    return a.fma(b, other) if op == "add" else (-a).fma(b, other) if side else a.fma(b, -other)
         result = _EMITTERS[op](*values)
         if op in ("maximum", "minimum") and self.graph.nodes[args[1]].op != "constant":
             return values[1].differs(values[1]).choose(values[1], result)

@@ -64,9 +64,7 @@ class RowLoops:
         self._rounds: list[int] = []
         for index, (op, args, _) in enumerate(graph.nodes):
             own = getattr(leaves[index], "extent", Extent.UNIT) if index in leaves else Extent.CELL
-            self._extents.append(
-                Extent.ROW if op in REDUCTIONS else max([own, *(self._extents[arg] for arg in args)])
-            )
+            self._extents.append(Extent.ROW if op in REDUCTIONS else max([own, *(self._extents[arg] for arg in args)]))
             self._rounds.append(max((self._rounds[arg] for arg in args), default=0) + (op in REDUCTIONS))
         self._reductions = [index for index, node in enumerate(graph.nodes) if node.op in REDUCTIONS]
         self._of_rows = [index for index, extent in enumerate(self._extents) if extent == Extent.ROW]
@@ -88,9 +86,7 @@ class RowLoops:
     def emit(self, rows: Value) -> None:
         code = self._code
         stored = [result for result, out in self._outputs if out.extent == Extent.UNIT]
-        rounds = max(
-            [self._rounds[i] for i in self._reductions] + [self._rounds[i] + 1 for i in stored], default=0
-        )
+        rounds = max([self._rounds[i] for i in self._reductions] + [self._rounds[i] + 1 for i in stored], default=0)
         with self._groups(rows) as (first, size):
             if copied := [index for index in self._stack if index in self._leaves]:
                 with code.loop(0, size) as row:
@@ -117,9 +113,7 @@ class RowLoops:
 
     def _across_rows(self, round: int, size: Value) -> None:
         """Work out the rows' own values that the rounds so far have made possible."""
-        if due := [
-            index for index in self._computed if self._rounds[index] == round and index in self._stack
-        ]:
+        if due := [index for index in self._computed if self._rounds[index] == round and index in self._stack]:
             with self._code.loop(0, size, self._code.lanes) as row:
                 printer = self._per_call.nested()
                 for index, stack in self._stack.items():
@@ -143,21 +137,13 @@ class RowLoops:
         to_spare = None
         due = {i: _REDUCERS[self._nodes[i].op] for i in self._reductions if self._rounds[i] == round + 1}
         totals = {index: code.variable(code.splat(neutral)) for index, (_, neutral) in due.items()}
-        stored = [
-            (i, out.matrix.row(first + row))
-            for i, out in self._outputs
-            if is_last and out.extent == Extent.UNIT
-        ]
+        stored = [(i, out.matrix.row(first + row)) for i, out in self._outputs if is_last and out.extent == Extent.UNIT]
         for column, is_real in self._columns():
             per_unit = per_row.nested()
             per_unit.known.update((index, source(column)) for index, source in sources.items())
             per_unit.emit([self._nodes[index].args[0] for index in due] + [result for result, _ in stored])
             if self._spare is not None and self._spared is None and not is_last:
-                costly = (
-                    i
-                    for i in per_unit.known
-                    if self._extents[i] == Extent.UNIT and self._nodes[i].op in _COSTLY
-                )
+                costly = (i for i in per_unit.known if self._extents[i] == Extent.UNIT and self._nodes[i].op in _COSTLY)
                 if (to_spare := max(costly, default=None)) is not None:
                     self._spare.row(first + row)[column] = per_unit.known[to_spare]
             for index, (combine, neutral) in due.items():
@@ -166,9 +152,7 @@ class RowLoops:
                     totals[index].value, term if is_real is None else is_real.choose(term, neutral)
                 )
             for result, out in stored:
-                out[column] = (
-                    per_unit.known[result] if is_real is None else is_real.choose(per_unit.known[result], 0)
-                )
+                out[column] = per_unit.known[result] if is_real is None else is_real.choose(per_unit.known[result], 0)
         for index, (combine, _) in due.items():
             self._stack[index][row] = code.across(totals[index].value, combine).lane(0)
         self._spared = self._spared if to_spare is None else to_spare
@@ -176,9 +160,7 @@ class RowLoops:
     def _columns(self) -> Iterator[tuple[Value, Value | None]]:
         """Emit the loops along a row. The last, partial vector comes with the flags of its real lanes."""
         code, lanes, start = self._code, self._code.lanes, self._code.integer(0)
-        ops = [
-            node.op for node, extent in zip(self._nodes, self._extents, strict=True) if extent and node.args
-        ]
+        ops = [node.op for node, extent in zip(self._nodes, self._extents, strict=True) if extent and node.args]
         if len(ops) <= _CHEAP_OPERATIONS and not _COSTLY.intersection(ops):
             start = self._width & -(_UNROLLED * lanes)
             with code.loop(0, start, _UNROLLED * lanes) as column:

@@ -242,9 +242,7 @@ class Matrix:
     known: Value | None = None
 
     def row(self, index: Value | int) -> Pointer:
-        return (
-            self.first if isinstance(index, int) and not index else self.first.moved(self.row_stride * index)
-        )
+        return self.first if isinstance(index, int) and not index else self.first.moved(self.row_stride * index)
 
     @property
     def scalar(self) -> Value:

@@ -59,11 +59,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     class_weight: Any = None
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = BaseMLP._parameter_constraints | {
-        "loss": [
-            StrOptions({"log_loss", "cross_entropy", *losses.NAMED} - {"poisson"}),
-            losses.Loss,
-            callable,
-        ],
+        "loss": [StrOptions({"log_loss", "cross_entropy", *losses.NAMED} - {"poisson"}), losses.Loss, callable],
         "class_weight": [StrOptions({"balanced"}), dict, None],
     }
     #: Whether the labels came as a sparse matrix, which `predict` then gives too.
@@ -157,9 +153,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def _encode(self, examples: Examples, whole: Examples | None) -> Examples:
         y, labels = examples.y, _labels_in(examples.y)
         if (y.ndim == 2) != self._is_multilabel or (y.ndim == 2 and y.shape[1] != self.n_outputs_):
-            wanted = (
-                f"a matrix of {self.n_outputs_} labels" if self._is_multilabel else "one label for each row"
-            )
+            wanted = f"a matrix of {self.n_outputs_} labels" if self._is_multilabel else "one label for each row"
             raise ValueError(f"This classifier takes {wanted}, but `y` has shape {y.shape}.")
         if not set(labels.tolist()) <= set(self.classes_.tolist()):
             raise ValueError(
@@ -167,9 +161,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             )
         if y.ndim == 2:
             if self.class_weight is not None:
-                raise ValueError(
-                    "class_weight needs one label for each row. Use sample_weight for multilabel data."
-                )
+                raise ValueError("class_weight needs one label for each row. Use sample_weight for multilabel data.")
             return examples._replace(targets=(y.toarray() if scipy.sparse.issparse(y) else y) != 0)
         examples = examples._replace(targets=np.searchsorted(self.classes_, y))
         if self.class_weight is None:

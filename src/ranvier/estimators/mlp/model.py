@@ -64,9 +64,7 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
     def transform(self, X: Any) -> Array:
         """The outputs of the last hidden layer, with shape (rows, units)."""
         if len(self.network_.layers) == 1:
-            raise ValueError(
-                "transform gives the last hidden layer's outputs, but this model has no hidden layer."
-            )
+            raise ValueError("transform gives the last hidden layer's outputs, but this model has no hidden layer.")
         return self._compute(Network.activations, X)
 
     def jacobian(self, X: Any) -> Array:
@@ -129,9 +127,7 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
         """`X` as a matrix of numbers, if that takes no closer look at it; or else None."""
         names = self.__dict__.get("feature_names_in_")
         if names is not None:
-            is_small_frame = (
-                hasattr(X, "to_numpy") and hasattr(X, "columns") and math.prod(X.shape) <= _SMALL_FRAME
-            )
+            is_small_frame = hasattr(X, "to_numpy") and hasattr(X, "columns") and math.prod(X.shape) <= _SMALL_FRAME
             X = X.to_numpy() if is_small_frame and list(X.columns) == names.tolist() else None
         elif type(X) is not np.ndarray:
             if getattr(X, "format", None) == "csr" and X.ndim == 2 and X.dtype.kind in "fiub":

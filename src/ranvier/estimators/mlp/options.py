@@ -99,8 +99,7 @@ class MLPOptions(Shape):
             return min(_AUTO_BATCH, rows)
         if self.batch_size > rows:
             warnings.warn(
-                "Got `batch_size` less than 1 or larger than sample size. It is going to be clipped",
-                stacklevel=2,
+                "Got `batch_size` less than 1 or larger than sample size. It is going to be clipped", stacklevel=2
             )
         return min(self.batch_size, rows)
 

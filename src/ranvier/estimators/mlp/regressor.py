@@ -97,9 +97,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
         if is_fresh:
             self.n_outputs_, self.out_activation_ = columns, _LINKS[loss.link]
         elif columns != self.n_outputs_:
-            raise ValueError(
-                f"This regressor was fitted with {self.n_outputs_} outputs, but now needs {columns}."
-            )
+            raise ValueError(f"This regressor was fitted with {self.n_outputs_} outputs, but now needs {columns}.")
 
     def _as_targets(self, y: Any) -> Array:
         targets = as_numbers(y.toarray() if scipy.sparse.issparse(y) else y, "y")

@@ -71,12 +71,7 @@ class Trainable(MLPModel):
     def _settings(self, network: Network) -> dict[str, Any]:
         """Those of the trainer's settings that follow the parameters from one `partial_fit` to the next."""
         loss = losses.get(self._make_loss(), network.layers[-1].activation)
-        return {
-            "loss": loss,
-            "l2": float(self.alpha),
-            "precision": self.precision,
-            "n_threads": self.n_threads,
-        }
+        return {"loss": loss, "l2": float(self.alpha), "precision": self.precision, "n_threads": self.n_threads}
 
     def _resume(self, random: np.random.RandomState) -> Trainer:
         """The last trainer, with its optimizer as it was, moved to a new network if the weights were assigned."""

@@ -75,9 +75,7 @@ def _split_as_scikit_learn(
     rows: int, fraction: float, strata: Array | None, random: np.random.RandomState
 ) -> tuple[Array, Array]:
     try:
-        kept, held = train_test_split(
-            np.arange(rows), test_size=fraction, stratify=strata, random_state=random
-        )
+        kept, held = train_test_split(np.arange(rows), test_size=fraction, stratify=strata, random_state=random)
     except ValueError as error:
         raise ValueError(
             f"{error}\nEarly stopping cannot hold out a share of {fraction} of {rows} rows. "

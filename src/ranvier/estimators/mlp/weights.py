@@ -89,9 +89,7 @@ def assemble(mlp: "MLPModel", dtype: DTypeLike | None = None) -> Network:
 def _blank(mlp: "MLPModel", widths: list[int], dtype: DTypeLike) -> Network:
     layers = [Dense(width, mlp.activation, dropout=float(mlp.dropout)) for width in widths[1:-1]]
     zeros = np.broadcast_to(0.0, sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(widths)))
-    return Network(
-        widths[0], [*layers, Dense(widths[-1], mlp.out_activation_)], dtype=dtype, parameters=zeros
-    )
+    return Network(widths[0], [*layers, Dense(widths[-1], mlp.out_activation_)], dtype=dtype, parameters=zeros)
 
 
 def _read(mlp: "MLPModel") -> tuple[list[Array], list[Any]]:

@@ -56,9 +56,7 @@ class Basis:
             position = inputs[:, place].astype(np.float64) + (not is_ordered)
             below = np.minimum(position.astype(np.int64), size - 1)
             shares = np.append(below + 1 - position, position - below)
-            block = sparse.csr_array(
-                (shares, (np.tile(rows, 2), np.append(below, below + 1))), (len(rows), size + 1)
-            )
+            block = sparse.csr_array((shares, (np.tile(rows, 2), np.append(below, below + 1))), (len(rows), size + 1))
             block.eliminate_zeros()
             blocks.append(block[:, 1:])
             steps.append(sparse.eye_array(size) - is_ordered * sparse.eye_array(size, k=-1))

@@ -22,32 +22,25 @@ class Comparisons(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(
-        cls, count: int, pairs: Any, outcomes: Any, ties: Any, rankings: Iterable[Any] | None, weights: Any
-    ) -> Self:
+    def of(cls, count: int, pairs: Any, outcomes: Any, ties: Any, rankings: Iterable[Any] | None, weights: Any) -> Self:
         """Check the arguments of `PreferenceModel.fit` against `count` items."""
         pairs, ties = _pairs(pairs, "pairs", count), _pairs(ties, "ties", count)
         lists = [
-            _ranking(each, f"rankings[{at}]", count)
-            for at, each in enumerate(() if rankings is None else rankings)
+            _ranking(each, f"rankings[{at}]", count) for at, each in enumerate(() if rankings is None else rankings)
         ]
         outcomes = _values(outcomes, "outcomes", len(pairs), "pair", most=1)
         weights = _values(
             weights, "sample_weight", len(pairs) + len(ties) + len(lists), "pair, tie and ranking", MAX_WEIGHT
         )
         given = len(pairs) + len(ties)
-        parts = [
-            cls(np.concatenate([pairs, ties]), np.append(outcomes, np.full(len(ties), 0.5)), weights[:given])
-        ]
+        parts = [cls(np.concatenate([pairs, ties]), np.append(outcomes, np.full(len(ties), 0.5)), weights[:given])]
         sizes = np.array([len(each) for each in lists])
         for size in np.unique(sizes).tolist():
             chosen = np.flatnonzero(sizes == size)
             parts += cls._of_lists(np.array([lists[at] for at in chosen]), weights[given + chosen])
         joined = cls.joined(parts)
         if not joined.weights.any():
-            raise ValueError(
-                "There is no usable pair: give at least one pair, tie or ranking with a weight above 0."
-            )
+            raise ValueError("There is no usable pair: give at least one pair, tie or ranking with a weight above 0.")
         return joined.take(joined.weights > 0)
 
     @classmethod
@@ -105,31 +98,23 @@ def _pairs(given: Any, name: str, count: int) -> Array:
         raise ValueError(f"{name} must have shape (n, 2), not {shape}. One comparison is [[better, worse]].")
     pairs = _positions(given, name, count)
     if (same := pairs[:, 0] == pairs[:, 1]).any():
-        raise ValueError(
-            f"{name}[{same.argmax()}] compares item {pairs[same.argmax(), 0]} with itself. Drop it."
-        )
+        raise ValueError(f"{name}[{same.argmax()}] compares item {pairs[same.argmax(), 0]} with itself. Drop it.")
     return pairs
 
 
 def _ranking(given: Any, name: str, count: int) -> Array:
     if np.ndim(given) != 1:
-        raise ValueError(
-            f"{name} must be a list of positions, best first. One ranking is [[best, ..., worst]]."
-        )
+        raise ValueError(f"{name} must be a list of positions, best first. One ranking is [[best, ..., worst]].")
     ranking = _positions(given, name, count)
     if len(set(ranking.tolist())) < len(ranking):
-        raise ValueError(
-            f"{name} lists item {np.bincount(ranking).argmax()} twice, and so compares it with itself."
-        )
+        raise ValueError(f"{name} lists item {np.bincount(ranking).argmax()} twice, and so compares it with itself.")
     return ranking
 
 
 def _values(given: Any, name: str, count: int, each: str, most: float) -> Array:
     values = np.ones(count) if given is None else as_numbers(given, name).astype(np.float64)
     if values.shape != (count,):
-        raise ValueError(
-            f"{name} must have one number for each {each} ({count}), but its shape is {values.shape}."
-        )
+        raise ValueError(f"{name} must have one number for each {each} ({count}), but its shape is {values.shape}.")
     if not (valid := (values >= 0) & (values <= most)).all():
         raise ValueError(
             f"{name} must be from 0 to {most:,.0f}, but entry {valid.argmin()} is {values[valid.argmin()]:g}."

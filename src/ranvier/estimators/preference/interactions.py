@@ -147,10 +147,7 @@ def _narrowed(encoding: Encoding) -> Encoding:
 
 def _as_lists(comparisons: Comparisons) -> tuple[Array, dict[str, Any]]:
     labels = np.column_stack([comparisons.outcomes, 1 - comparisons.outcomes])
-    return labels, {
-        "qid": Lists(comparisons.pairs),
-        "sample_weight": comparisons.weights / comparisons.weights.max(),
-    }
+    return labels, {"qid": Lists(comparisons.pairs), "sample_weight": comparisons.weights / comparisons.weights.max()}
 
 
 def _scorer(held: Comparisons, first_row: int, rows: Array) -> Callable[[Array], float]:

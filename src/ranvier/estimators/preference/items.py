@@ -30,9 +30,7 @@ def as_items(items: Any) -> Table:
 def categories_of(table: Table, declared: Any) -> tuple[str, ...]:
     """The columns that are categories. Items that were not compared count too, since they will be scored."""
     forced = categorical_places(table, declared)
-    return tuple(
-        name for at, name in enumerate(table.names) if at in forced or infer_kind(table, at) == "category"
-    )
+    return tuple(name for at, name in enumerate(table.names) if at in forced or infer_kind(table, at) == "category")
 
 
 def read_columns(table: Table, known: Columns, by_name: bool, categories: tuple[str, ...]) -> Columns:

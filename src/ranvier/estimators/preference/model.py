@@ -107,9 +107,7 @@ class PreferenceModel(TabularModel):
         """For each row, the chance that `a`'s item is preferred to `b`'s. Either may be a single item."""
         first, second = self.predict(a), self.predict(b)
         if len(first) != len(second) and 1 not in (len(first), len(second)):
-            raise ValueError(
-                f"a has {len(first)} items and b has {len(second)}. Give as many of each, or one."
-            )
+            raise ValueError(f"a has {len(first)} items and b has {len(second)}. Give as many of each, or one.")
         chances: Floats = expit(first - second)
         return chances
 
@@ -147,10 +145,7 @@ class PreferenceModel(TabularModel):
         blank.items_, blank.named_ = {name: np.empty(0) for name in table.names}, table.named
         blank.pairs_, blank.outcomes_, blank.weights_ = np.empty((0, 2), np.int64), np.empty(0), np.empty(0)
         blank.networks_, blank.shares_, blank.tried_at_ = [], (1.0, 0.0), 0
-        blank.prior_variances_, blank.seed_ = (
-            first_variances(len(table.names)),
-            int(self._random().integers(2**31)),
-        )
+        blank.prior_variances_, blank.seed_ = (first_variances(len(table.names)), int(self._random().integers(2**31)))
         return blank
 
     def _so_far(self, table: Table) -> Self:
@@ -175,9 +170,7 @@ class PreferenceModel(TabularModel):
         encoding, count = encode(columns, self.named_, self.categories_), len(comparisons.pairs)
         if not encoding.inputs or (comparisons.pairs[:, 0] == comparisons.pairs[:, 1]).all():
             reasons = "; ".join(f"{column.name!r}: {column.reason}" for column in encoding.columns[:10])
-            raise ValueError(
-                f"There is no usable pair: no column tells two compared items apart ({reasons})."
-            )
+            raise ValueError(f"There is no usable pair: no column tells two compared items apart ({reasons}).")
         blend, is_due = Blend(self.networks_[1:], *self.shares_), count >= _GROWTH * self.tried_at_
         if blend.networks and not is_due:
             carried = widened(self.encoding_, encoding)

@@ -135,9 +135,7 @@ class TabularClassifier(ClassifierMixin, SupervisedModel):  # type: ignore[misc]
         if isinstance(given, str) and given == "balanced":
             return 1 / (len(classes) * targets.rates)
         if not isinstance(given, Mapping):
-            raise ValueError(
-                f'class_weight must be "balanced" or a mapping from class to weight, not {given!r}.'
-            )
+            raise ValueError(f'class_weight must be "balanced" or a mapping from class to weight, not {given!r}.')
         if unknown := [label for label in given if label not in classes]:
             raise ValueError(f"class_weight names {unknown[0]!r}, but the classes are {classes!r:.200}.")
         weights = [check_number(f"class_weight[{c!r}]", given.get(c, 1), at_least=0) for c in classes]
@@ -170,9 +168,7 @@ class TabularClassifier(ClassifierMixin, SupervisedModel):  # type: ignore[misc]
         given = probabilities[np.arange(len(labels)), labels]
         scores = {
             "accuracy": np.average(is_right, weights=weights),
-            "balanced_accuracy": np.mean(
-                np.bincount(labels, weights * is_right)[totals > 0] / totals[totals > 0]
-            ),
+            "balanced_accuracy": np.mean(np.bincount(labels, weights * is_right)[totals > 0] / totals[totals > 0]),
             "log_loss": np.average(-np.log(np.maximum(given, 1e-15)), weights=weights),
             "brier": _brier(probabilities, labels, weights),
         }
@@ -187,9 +183,7 @@ class _Classes(Targets):
     def __init__(self, data: Labelled, validation: Labelled | None) -> None:
         self.classes, labels = _classes_of(data.y)
         if len(self.classes) == 1:
-            raise ValueError(
-                f"y has only one class, {self.classes.tolist()[0]!r}. A classifier needs two or more."
-            )
+            raise ValueError(f"y has only one class, {self.classes.tolist()[0]!r}. A classifier needs two or more.")
         if len(self.classes) > MOST_CLASSES:
             raise ValueError(
                 f"y has {len(self.classes):,} classes; the limit is {MOST_CLASSES:,}. "
@@ -200,9 +194,7 @@ class _Classes(Targets):
         if validation is not None:
             places = {label: place for place, label in enumerate(self.classes.tolist())}
             if unknown := set(validation.y.tolist()) - set(places):
-                raise ValueError(
-                    f"The validation y has the class {min(unknown)!r}, which the training y lacks."
-                )
+                raise ValueError(f"The validation y has the class {min(unknown)!r}, which the training y lacks.")
             labels = np.append(labels, [places[label] for label in validation.y.tolist()])
         self.strata = labels
         scorer = partial(_scorer, labels, self.weights)
@@ -217,9 +209,7 @@ def _classes_of(y: NDArray[Any]) -> tuple[NDArray[Any], Rows]:
     try:
         places = {label: place for place, label in enumerate(sorted(set(y)))}
     except TypeError as error:
-        raise ValueError(
-            f"y's labels cannot be put in order ({error}). Give them as text or numbers."
-        ) from None
+        raise ValueError(f"y's labels cannot be put in order ({error}). Give them as text or numbers.") from None
     return np.fromiter(places, object), np.fromiter(map(places.__getitem__, y), np.intp, len(y))
 
 

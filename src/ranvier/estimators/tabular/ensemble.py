@@ -31,9 +31,7 @@ class LearningCurve:
 class Ensemble:
     """An ensemble in training. After `train` returns or is interrupted, `settle` makes it usable."""
 
-    def __init__(
-        self, inputs: Any, encoding: Encoding, task: Task, recipe: Recipe, folds: list[Fold]
-    ) -> None:
+    def __init__(self, inputs: Any, encoding: Encoding, task: Task, recipe: Recipe, folds: list[Fold]) -> None:
         self.inputs, self.encoding, self.task, self.recipe, self.folds = inputs, encoding, task, recipe, folds
         self._started: dict[int, Member] = {}
 
@@ -92,9 +90,7 @@ class Ensemble:
             member.network.set_flat_parameters(member.kept[best])
             member.kept = {best: member.kept[best]}
             epochs = tuple(member.epochs_per_round * (i + 1) for i in range(len(member.training)))
-            curves.append(
-                LearningCurve(epochs, tuple(member.training), tuple(member.validation), epochs[best])
-            )
+            curves.append(LearningCurve(epochs, tuple(member.training), tuple(member.validation), epochs[best]))
         return curves
 
     def held_outputs(self, n_threads: int) -> tuple[Rows, Floats]:
@@ -104,9 +100,7 @@ class Ensemble:
         sums = np.zeros((len(rows), len(self.task.start)))
         for member in members:
             held = member.fold.held
-            sums[np.searchsorted(rows, held)] += member.network.predict(
-                self.inputs[held], n_threads=n_threads
-            )
+            sums[np.searchsorted(rows, held)] += member.network.predict(self.inputs[held], n_threads=n_threads)
         return rows, sums / counts[:, None]
 
     def _pooled_curve(self) -> Floats:

@@ -56,9 +56,7 @@ class Recipe:
         """Large tables get fewer epochs, more bins and gentler updates, and small ones smaller batches."""
         size = rows / LARGE_ROWS
         if size <= 1:
-            return replace(
-                self, batch_size=min(self.batch_size, max(16, rows // (16 * self.fewest_batches) * 16))
-            )
+            return replace(self, batch_size=min(self.batch_size, max(16, rows // (16 * self.fewest_batches) * 16)))
         total_bins = round(self.resolution.total_bins * min(3, size**0.5))
         return replace(
             self,
@@ -92,18 +90,14 @@ class Recipe:
             if layers or encoding.sparse or not (encoding.tables or self.resolution.bins):
                 layers.append(Dense(units, **options))
             else:
-                layers.append(
-                    Lookup(units, sizes=encoding.sizes, ordered=encoding.ordered, scaled=True, **options)
-                )
+                layers.append(Lookup(units, sizes=encoding.sizes, ordered=encoding.ordered, scaled=True, **options))
         network = Network(len(encoding.inputs), layers, seed=seed)
         network.weights[0][...] *= np.sqrt(table_rows / fans[0])
         network.weights[-1][...] = 0
         network.biases[-1] = start
         return network
 
-    def trainer(
-        self, network: Network, loss: LossLike, batch_size: int, seed: int, n_threads: int
-    ) -> Trainer:
+    def trainer(self, network: Network, loss: LossLike, batch_size: int, seed: int, n_threads: int) -> Trainer:
         """A trainer whose epochs are this recipe's rounds."""
         return Trainer(
             network,
@@ -130,9 +124,7 @@ RECIPES = {
 }
 
 
-def choose_recipe(
-    quality: str, hidden_layer_sizes: Any = None, recipes: dict[str, Recipe] = RECIPES
-) -> Recipe:
+def choose_recipe(quality: str, hidden_layer_sizes: Any = None, recipes: dict[str, Recipe] = RECIPES) -> Recipe:
     """The recipe of that quality; or, given layer sizes, one plain network of them with no bins."""
     recipe = look_up("quality", quality, recipes)
     if hidden_layer_sizes is None:

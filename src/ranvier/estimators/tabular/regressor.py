@@ -59,9 +59,7 @@ class TabularRegressor(RegressorMixin, SupervisedModel):  # type: ignore[misc]
         """
         coverage = check_number("coverage", coverage, above=0, below=1)
         values = self._predict(X)
-        margins = np.column_stack(
-            [e.margin(v, coverage) for e, v in zip(self.errors_, values.T, strict=True)]
-        )
+        margins = np.column_stack([e.margin(v, coverage) for e, v in zip(self.errors_, values.T, strict=True)])
         return np.stack([values - margins, values + margins], axis=-1).reshape(-1, *self.target_shape_, 2)
 
     def __sklearn_tags__(self) -> Any:
@@ -110,9 +108,7 @@ class _Quantities(Targets):
             self.values = np.concatenate([own, other])
         mean = np.average(own, axis=0, weights=self.weights[: len(own)])
         spread = _root_mean_square(own - mean, self.weights[: len(own)])
-        scale, shift, low, high = (
-            tuple(v.tolist()) for v in (spread, mean, own.min(axis=0), own.max(axis=0))
-        )
+        scale, shift, low, high = (tuple(v.tolist()) for v in (spread, mean, own.min(axis=0), own.max(axis=0)))
         self.head = Head(scale, shift, low=low, high=high)
         standard = ((self.values - mean) / np.where(spread > 0, spread, 1)).astype(np.float32)
         ranks = np.argsort(np.argsort(own[:, 0], kind="stable"))

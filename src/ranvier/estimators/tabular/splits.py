@@ -20,9 +20,7 @@ class Fold(NamedTuple):
     held: Rows
 
 
-def dealt_folds(
-    strata: Rows, groups: Rows | None, folds: int, members: int, random: np.random.Generator
-) -> list[Fold]:
+def dealt_folds(strata: Rows, groups: Rows | None, folds: int, members: int, random: np.random.Generator) -> list[Fold]:
     """Stratified folds that keep each group whole, dealt afresh whenever there are more members than folds.
 
     The only row or group of a stratum is never held out, or its member could not learn that class.
@@ -97,6 +95,4 @@ def copy_groups(inputs: Any) -> Rows | None:
         return None
     _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
     shuffled = random.permuted(inputs[first[:MOST_HELD]], axis=0)
-    return (
-        groups if len(np.unique(keys_of(shuffled))) >= max(_FEWEST_ORIGINALS, 0.98 * len(shuffled)) else None
-    )
+    return groups if len(np.unique(keys_of(shuffled))) >= max(_FEWEST_ORIGINALS, 0.98 * len(shuffled)) else None

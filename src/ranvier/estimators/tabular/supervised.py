@@ -89,9 +89,7 @@ class SupervisedModel(TabularModel, ABC):
         if len(data.y) < 2:
             raise ValueError("X has only 1 sample to learn from. At least 2 different rows are needed.")
         recipe = recipe.for_rows(len(data.y))
-        encoding, inputs = self._encode(
-            data.table, recipe, self.categorical, None if given is None else given.table
-        )
+        encoding, inputs = self._encode(data.table, recipe, self.categorical, None if given is None else given.table)
         if given is None and groups is None and time is None:
             split, folds = (
                 "folds",
@@ -153,9 +151,7 @@ def _one_for_each_row(values: Any, rows: int, name: str) -> NDArray[Any]:
         cells = np.array(values, dtype=object)
         array = array if all(isinstance(cell, str | bytes) for cell in cells.flat) else cells
     if array.shape[:1] != (rows,):
-        raise ValueError(
-            f"{name} must have one entry for each of X's {rows} rows, but has shape {array.shape}."
-        )
+        raise ValueError(f"{name} must have one entry for each of X's {rows} rows, but has shape {array.shape}.")
     return array
 
 

@@ -146,9 +146,7 @@ class Body:
                 return [loop("j", 0, width, f"{out}[j] = {self.read(step.source, place, dtype)};")]
             case steps.Join():
                 pairs = zip(step.firsts, step.parts, strict=True)
-                return [
-                    loop("j", 0, p.width, f"{out}[{at} + j] = {self.read(p, 'j', dtype)};") for at, p in pairs
-                ]
+                return [loop("j", 0, p.width, f"{out}[{at} + j] = {self.read(p, 'j', dtype)};") for at, p in pairs]
             case Spread():
                 add = f"{out}[{self._tables.name(step.places, INT)}[i]] += {self.read(step.source, 'i', dtype)};"
                 return [loop("j", 0, width, f"{out}[j] = 0;"), loop("i", 0, step.source.width, add)]
@@ -209,9 +207,7 @@ class Body:
         varies: list[bool] = []
         for op, args, _ in graph.nodes:
             rounds.append(max((rounds[arg] for arg in args), default=0) + (op in REDUCTIONS))
-            varies.append(
-                op in ("variable", "per_unit") or (op not in REDUCTIONS and any(varies[a] for a in args))
-            )
+            varies.append(op in ("variable", "per_unit") or (op not in REDUCTIONS and any(varies[a] for a in args)))
         kept = {
             arg
             for node, when in zip(graph.nodes, rounds, strict=True)
@@ -244,9 +240,7 @@ class Body:
                     (inside if varies[index] else before)[when].append(f"const {kind} {name} = {text};")
             texts.append(name)
         inside[-1].append(f"{out}[j] = {texts[graph.results[0]]};")
-        passes = [
-            line for a, b in zip(before, inside, strict=True) for line in (*a, loop("j", 0, step.width, *b))
-        ]
+        passes = [line for a, b in zip(before, inside, strict=True) for line in (*a, loop("j", 0, step.width, *b))]
         return passes if len(passes) == 1 else [_block(*passes)]
 
     def _leaf(self, step: steps.Formula, op: str, value: Any) -> str:

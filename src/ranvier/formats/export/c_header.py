@@ -71,9 +71,7 @@ def export_c(
         prefix = "_".join(re.findall(r"[A-Za-z0-9]+", Path(path).stem))
         prefix = prefix if prefix[:1].isalpha() else f"model_{prefix}".rstrip("_")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix):
-        raise ValueError(
-            f"The prefix must be an ASCII letter, then letters, digits and underscores; got {prefix!r}."
-        )
+        raise ValueError(f"The prefix must be an ASCII letter, then letters, digits and underscores; got {prefix!r}.")
     text = _Header(plan_of(model, dtype), prefix, jacobian).text()
     with atomic_write(path) as file:
         file.write(text.encode("ascii"))
@@ -151,11 +149,7 @@ class _Header:
     def _categories(self) -> list[str]:
         fields = self._plan.fields
         # In the order of their bytes, for a binary search. Python sorts text by code point, which is the same.
-        levels = [
-            pair
-            for field in fields
-            for pair in sorted((level, code) for code, level in enumerate(field.levels))
-        ]
+        levels = [pair for field in fields for pair in sorted((level, code) for code, level in enumerate(field.levels))]
         texts = listed((_quoted(level) for level, _ in levels), 1)
         search = _CATEGORY.format(
             p=self._p,
@@ -173,14 +167,10 @@ class _Header:
         if not plan.labels:
             calls.append(f"{p}_predict(x, y);")
         elif plan.is_flat:
-            calls.append(
-                f"int32_t k = {p}_predict(x, y);   y has each class's probability; {p}_label(k) is predicted"
-            )
+            calls.append(f"int32_t k = {p}_predict(x, y);   y has each class's probability; {p}_label(k) is predicted")
         else:
             calls.append(f"int32_t chosen[{p}_OUTPUTS];")
-            calls.append(
-                f"{p}_predict(x, y, chosen);   y has each label's probability, and chosen its 0 or 1"
-            )
+            calls.append(f"{p}_predict(x, y, chosen);   y has each label's probability, and chosen its 0 or 1")
         if self._has_jacobian:
             calls.append(f"{p}_output slopes[{p}_OUTPUTS][{p}_INPUTS];")
             calls.append(f"{p}_jacobian(x, y, slopes);   slopes[k][i] is the derivative of y[k] by x[i]")
@@ -225,7 +215,5 @@ def _quoted(text: str) -> str:
     """A string literal that is also safe in a comment: no quote, trigraph, `*/` or line end survives as such."""
     if re.search("[\0\ud800-\udfff]", text):
         raise ValueError(f"A C string in UTF-8 cannot hold {text!a:.80}. Rename it, and fit again.")
-    safe = (
-        chr(byte) if 32 <= byte < 127 and byte not in b'"\\?*' else f"\\{byte:03o}" for byte in text.encode()
-    )
+    safe = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\?*' else f"\\{byte:03o}" for byte in text.encode())
     return f'"{"".join(safe)}"'

@@ -43,15 +43,11 @@ def _mlp(plan: Plan, mlp: Any, dtype: Real) -> Plan:
     if not isinstance(mlp, MLPClassifier):
         return replace(plan, prediction=outputs, is_flat=outputs.width == 1)
     if mlp._is_multilabel:
-        return replace(
-            plan, prediction=formula(lambda p: p > 0.5, outputs), probabilities=outputs, labels=[0, 1]
-        )
+        return replace(plan, prediction=formula(lambda p: p > 0.5, outputs), probabilities=outputs, labels=[0, 1])
     if outputs.width > 1:
         return _classes(plan, mlp.classes_, outputs, Largest(1, DOUBLE, outputs))
     both = formula(lambda p: ops.where(ops.per_unit([0, 1]) > 0, p, 1 - p), take(outputs, [0, 0]))
-    return _classes(
-        plan, mlp.classes_, both, formula(lambda p: p > (0.5 if len(mlp.classes_) > 1 else 1), outputs)
-    )
+    return _classes(plan, mlp.classes_, both, formula(lambda p: p > (0.5 if len(mlp.classes_) > 1 else 1), outputs))
 
 
 def _surrogate(plan: Plan, model: Any, dtype: Real) -> Plan:
@@ -74,16 +70,11 @@ def _tabular(plan: Plan, model: Any, dtype: Real) -> Plan:
     feed = encoded(encoding, plan.prediction)
     members = [through(network, feed, dtype) for network in model.networks_]
     values = formula(lambda *outputs: model.head_(outputs), *members, dtype=DOUBLE)
-    plan = replace(
-        plan, prediction=values, is_flat=not getattr(model, "target_shape_", ()), takes_missing=True
-    )
+    plan = replace(plan, prediction=values, is_flat=not getattr(model, "target_shape_", ()), takes_missing=True)
     if not hasattr(model, "classes_"):
         return plan
     return _classes(
-        plan,
-        model.classes_,
-        values,
-        Largest(1, DOUBLE, formula(lambda p: p * model.decision_weights_, values)),
+        plan, model.classes_, values, Largest(1, DOUBLE, formula(lambda p: p * model.decision_weights_, values))
     )
 
 

@@ -107,9 +107,7 @@ def _read(row: Step, steps: "Sequence[Scaled | Binned]") -> Step:
 
 def _feed_of(sources: Sequence[Step]) -> Feed:
     ends = np.cumsum([source.width for source in sources])
-    return Feed(
-        [(source, np.arange(end - source.width, end)) for source, end in zip(sources, ends, strict=True)]
-    )
+    return Feed([(source, np.arange(end - source.width, end)) for source, end in zip(sources, ends, strict=True)])
 
 
 def _feed_of_positions(inputs: Step, layer: Layer) -> Feed:

@@ -95,18 +95,12 @@ class _Printer:
         model = helper.make_model(
             helper.make_graph(self._nodes, plan.title, inputs, outputs, self._constants),
             ir_version=_IR_VERSION,
-            opset_imports=[
-                helper.make_opsetid(d, _OPSETS[d]) for d in sorted({"", *(n.domain for n in self._nodes)})
-            ],
+            opset_imports=[helper.make_opsetid(d, _OPSETS[d]) for d in sorted({"", *(n.domain for n in self._nodes)})],
             producer_name="ranvier",
             producer_version=__version__,
         )
         columns = [
-            {
-                "name": field.name,
-                "kind": field.kind,
-                "input": self._columns.get(place) if plan.by_column else "X",
-            }
+            {"name": field.name, "kind": field.kind, "input": self._columns.get(place) if plan.by_column else "X"}
             for place, field in enumerate(plan.fields)
         ]
         helper.set_model_props(model, {"columns": json.dumps(columns), "labels": json.dumps(plan.labels)})
@@ -145,29 +139,21 @@ class _Printer:
             case steps.Constant():
                 return self._constant(step.values, dtype)
             case steps.Take():
-                return self._node(
-                    "Gather", self._read(step.source, dtype), self._constant(step.places, _INDEX), axis=1
-                )
+                return self._node("Gather", self._read(step.source, dtype), self._constant(step.places, _INDEX), axis=1)
             case steps.Join():
                 return self._node("Concat", *(self._read(part, dtype) for part in step.parts), axis=1)
             case steps.Linear():
                 weights = self._constant(step.weights, dtype)
-                return self._node(
-                    "Gemm", self._read(step.source, dtype), weights, self._read(step.start, dtype)
-                )
+                return self._node("Gemm", self._read(step.source, dtype), weights, self._read(step.start, dtype))
             case steps.Rows():
                 # One column at a time, so that memory does not grow with the number of columns.
                 total, table = self._read(step.start, dtype), self._constant(step.table, dtype)
                 for column in range(step.source.width):
-                    rows = self._node(
-                        "Gather", self._read(step.source, _INDEX), self._constant(column, _INDEX), axis=1
-                    )
+                    rows = self._node("Gather", self._read(step.source, _INDEX), self._constant(column, _INDEX), axis=1)
                     total = self._node("Add", total, self._node("Gather", table, rows))
                 return total
             case steps.Largest():
-                return self._cast(
-                    self._node("ArgMax", self._read(step.source, step.source.dtype), axis=1), dtype
-                )
+                return self._cast(self._node("ArgMax", self._read(step.source, step.source.dtype), axis=1), dtype)
             case steps.Formula():
                 return self._formula(step)
         return self._row

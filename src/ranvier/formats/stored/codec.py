@@ -53,11 +53,7 @@ class _Encoder:
 
     def encode(self, value: Any, place: str, depth: int) -> Any:
         """`place` is the way to the value from the model, which names its tensors and its errors."""
-        if (
-            value is None
-            or type(value) in (bool, int, str)
-            or (type(value) is float and math.isfinite(value))
-        ):
+        if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
             return value
         if depth > MAX_DEPTH:
             raise ValueError(f"{place:.200} is nested more than {MAX_DEPTH} deep, or contains itself.")
@@ -136,11 +132,7 @@ class _Decoder:
             return tuple(self.decode(item, depth + 1) for item in data)
         parts = {key: self.decode(value, depth + 1) for key, value in data.items()}
         value = self._assemble(parts) if "$" in parts else parts
-        if (
-            isinstance(value, np.ndarray)
-            and not value.size
-            and math.prod(filter(None, value.shape)) > 1 << 20
-        ):
+        if isinstance(value, np.ndarray) and not value.size and math.prod(filter(None, value.shape)) > 1 << 20:
             raise ValueError(f"An empty array declares the shape {value.shape}.")
         return value
 

@@ -55,9 +55,7 @@ def _check_tabular(model: Any, fitted: dict[str, Any]) -> None:
         raise ValueError("The networks do not fit the columns or the outputs.")
     if not all(0 <= column < len(encoding.columns) for column in encoding.inputs_of):
         raise ValueError("The encoding reads a column that it does not have.")
-    if any(
-        np.shape(fitted[name]) != (outputs,) for name in {"classes_", "decision_weights_"} & fitted.keys()
-    ):
+    if any(np.shape(fitted[name]) != (outputs,) for name in {"classes_", "decision_weights_"} & fitted.keys()):
         raise ValueError("The classes do not fit the outputs.")
 
 

@@ -114,9 +114,7 @@ def check_traced(owner: Any) -> None:
     else:
         known = {"epoch", "step"}
     if unknown := set(graph.variables) - known:
-        raise ValueError(
-            f"The formula of a {type(owner).__name__} reads {min(unknown)!r:.40}, which is unknown."
-        )
+        raise ValueError(f"The formula of a {type(owner).__name__} reads {min(unknown)!r:.40}, which is unknown.")
     if len(graph.results) != count or (not has_units and any(node.op == "per_unit" for node in graph.nodes)):
         raise ValueError(f"The formula of a {type(owner).__name__} does not have the right shape.")
 

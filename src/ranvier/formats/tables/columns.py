@@ -9,16 +9,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.formats.tables.cells import (
-    Number,
-    are_missing,
-    clean,
-    clean_all,
-    fold,
-    is_no_value,
-    read_number,
-    shown,
-)
+from ranvier.formats.tables.cells import Number, are_missing, clean, clean_all, fold, is_no_value, read_number, shown
 from ranvier.formats.tables.database import literal
 from ranvier.formats.tables.dates import LAST_YEAR, date_sql, read_dates
 
@@ -108,9 +99,7 @@ class Column:
 
     def unusual(self, categories: NDArray[Any]) -> NDArray[np.bool_]:
         """Which of the parsed categories are neither missing nor among the levels."""
-        return np.array(
-            [text is not None and text not in self._spellings for text in categories.tolist()], bool
-        )
+        return np.array([text is not None and text not in self._spellings for text in categories.tolist()], bool)
 
     def _numbers(self, texts: Sequence[str]) -> NDArray[np.float64]:
         return np.array([self._value(read_number(text)) for text in texts], np.float64)

@@ -13,11 +13,7 @@ _YEAR_FIRST = ("%y-%m-%d", "%y/%m/%d", "%y.%m.%d")
 FORMATS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%Y/%m", "%Y-%b-%d", "%Y年%m月%d日"),
     *("%d. %m. %Y", "%m/%Y"),
-    *(
-        f"{order}{year}"
-        for year in ("%Y", "%y")
-        for order in ("%d/%m/", "%m/%d/", "%d-%m-", "%m-%d-", "%d.%m.")
-    ),
+    *(f"{order}{year}" for year in ("%Y", "%y") for order in ("%d/%m/", "%m/%d/", "%d-%m-", "%m-%d-", "%d.%m.")),
     *_YEAR_FIRST,
     *(
         spelling.replace("%b", month)
@@ -37,15 +33,7 @@ FORMATS = (
     ),
     *("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"),
 )
-_TIMES: tuple[str, ...] = (
-    "",
-    " %H:%M:%S",
-    "T%H:%M:%S",
-    " %H:%M",
-    " %H:%M:%S.%f",
-    " %I:%M %p",
-    " %I:%M:%S %p",
-)
+_TIMES: tuple[str, ...] = ("", " %H:%M:%S", "T%H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _TIMES += (", %H:%M", ", %H:%M:%S", ", %I:%M:%S %p")
 _EARLIEST = np.datetime64("1000", "us").astype(np.int64)
 
@@ -105,9 +93,7 @@ def best_spellings(texts: Sequence[str], first: str | None) -> tuple[list[str], 
 
 def century_end(dates: NDArray[np.float64], spelling: str) -> int:
     """The last of the hundred years round these dates, in which a year of two digits is taken to lie."""
-    years = np.unique(
-        dates[np.isfinite(dates)].astype("datetime64[us]").astype("datetime64[Y]").astype(int) + 1970
-    )
+    years = np.unique(dates[np.isfinite(dates)].astype("datetime64[us]").astype("datetime64[Y]").astype(int) + 1970)
     if not len(years):
         return LAST_YEAR
     if "%y" in spelling and years[0] < 2000:

@@ -109,9 +109,7 @@ class DelimitedTable(Table):
         if 2 * len(table) > len(lines):
             for padding in ("false", "true"):
                 with self._staged("\n".join(table).encode(), b"\n") as path, cursor() as connection:
-                    sniff = (
-                        f"sniff_csv({path}, comment='', quote='', all_varchar=true, null_padding={padding})"
-                    )
+                    sniff = f"sniff_csv({path}, comment='', quote='', all_varchar=true, null_padding={padding})"
                     try:
                         found = connection.execute(f"SELECT Delimiter, len(Columns) FROM {sniff}").fetchall()
                     except duckdb.InvalidInputException:
@@ -119,9 +117,7 @@ class DelimitedTable(Table):
                 if found[0][1] > 1:
                     return found[0][0], escape
         words = lines[-1].split()
-        return _SPACES if sum(map(is_value, words)) > max(
-            1, len(words) / 2
-        ) and '"' not in head else ",", escape
+        return _SPACES if sum(map(is_value, words)) > max(1, len(words) / 2) and '"' not in head else ",", escape
 
     def blocks(self, requests: Sequence[Request]) -> Iterator[Block]:
         with closing(self._pieces()) as pieces:
@@ -178,11 +174,7 @@ class DelimitedTable(Table):
             f"{cells[width - 1]} IS NULL",
             f"CASE WHEN {cells[width]} IS NOT NULL THEN trim(concat({', '.join(cells[width:])})) <> '' END",
             f"CASE WHEN {rest[0]} < '!' THEN trim(concat({', '.join(rest)}), ' \t') = '' END",
-            *(
-                f"regexp_full_match({cells[index]}, {literal(TOTAL.pattern)})"
-                for index in {left, label}
-                if last
-            ),
+            *(f"regexp_full_match({cells[index]}, {literal(TOTAL.pattern)})" for index in {left, label} if last),
         ]
         if layout.header:
             named = max(range(width), key=lambda index: bool(layout.header and layout.header[index]))
@@ -203,9 +195,7 @@ class DelimitedTable(Table):
                 end -= record == end - 1
         for record, cells in suspects.items():
             row = [clean(cell) for cell in cells if cell is not None]
-            if record not in strays and (
-                any(row[width:]) or (len(row) < width and not self.options.pad_rows)
-            ):
+            if record not in strays and (any(row[width:]) or (len(row) < width and not self.options.pad_rows)):
                 raise ValueError(f"{self._where(piece, record)}: {self._ragged(row)}")
         return strays
 
@@ -223,9 +213,7 @@ class DelimitedTable(Table):
         found = re.search(r"Line: (\d+)", error)
         line, row = self._locate(piece, int(found[1]) - 1 if found else 0, count_blank=True)
         problem = 'a quote is out of place. Inside a quoted cell, write " as "".'
-        return ValueError(
-            f"{self._place(line)}: {self._ragged(row) if 'Expected Number' in error else problem}"
-        )
+        return ValueError(f"{self._place(line)}: {self._ragged(row) if 'Expected Number' in error else problem}")
 
     def _where_kept(self, piece: int, strays: Sequence[int], row: int) -> str:
         for stray in strays:
@@ -252,9 +240,7 @@ class DelimitedTable(Table):
     def _records(self, text: str) -> Iterator[tuple[int, list[str]]]:
         """Each record's first line, from 1, and its cells."""
         escape = None if self._escape == '"' else self._escape
-        reader = csv.reader(
-            io.StringIO(text), delimiter=self._delimiter, escapechar=escape, skipinitialspace=True
-        )
+        reader = csv.reader(io.StringIO(text), delimiter=self._delimiter, escapechar=escape, skipinitialspace=True)
         line = 1
         for row in reader:
             yield line, row

@@ -65,11 +65,7 @@ class Survey:
         if kind is None and len(head) == len(self._table.sample[index]) >= _MANY_KEYS:
             if example := _are_codes(head):
                 return _category(self._table.names[index], {}, f"leading zeros, as in {shown(example)}")
-            if (
-                not any(numbers.values())
-                and not any(map(looks_like_date, head))
-                and not self._options.date_format
-            ):
+            if not any(numbers.values()) and not any(map(looks_like_date, head)) and not self._options.date_format:
                 return _category(self._table.names[index], {}, _figures_note(head))
         return None
 
@@ -95,9 +91,7 @@ class Survey:
             values = _values(cells)
             column, unread = self._date(index, list(values))
             if kind == "date" and values and len(unread) == len(values):
-                raise ValueError(
-                    f"{self._where(index)}: {shown(unread[0])} is in no known format. Pass --date-format."
-                )
+                raise ValueError(f"{self._where(index)}: {shown(unread[0])} is in no known format. Pass --date-format.")
             if kind == "date" or _are_slips(unread, values):
                 return replace(column, lenient=kind is not None)
             if 2 * sum(map(looks_like_date, some)) > len(some):

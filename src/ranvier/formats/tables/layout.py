@@ -95,9 +95,7 @@ def _values_and_words(row: Row, valued: Collection[int]) -> tuple[int, int]:
 def _header_by_name(rows: Sequence[Row], full: Sequence[int], names: Collection[str]) -> int | None:
     """The first row with the most of the names. A title may hold one too, but is not a full row."""
     wanted = set(map(fold, names))
-    matches = {
-        index: len(wanted.intersection(map(fold, rows[index]))) for index in full[:_TOP_ROWS] if wanted
-    }
+    matches = {index: len(wanted.intersection(map(fold, rows[index]))) for index in full[:_TOP_ROWS] if wanted}
     best = max(matches, key=matches.__getitem__, default=None)
     return best if best is not None and 2 * matches[best] >= len(wanted) else None
 

@@ -45,9 +45,7 @@ def query_cells(source: str, wanted: Sequence[Wanted]) -> list[Cells]:
         cell = wanted[place].text
         if texts:
             # Fetching a code for each usual text spares Python a string per cell.
-            expressions[f"v{place}"] = (
-                f"enum_code(try_cast({cell} AS ENUM({', '.join(map(literal, texts))})))"
-            )
+            expressions[f"v{place}"] = f"enum_code(try_cast({cell} AS ENUM({', '.join(map(literal, texts))})))"
         text = f"coalesce({cell}, '')"
         expressions[f"t{place}"] = f"CASE WHEN v{place} IS NULL THEN {text} END" if texts else text
     for value, places in alike.items():
@@ -55,9 +53,7 @@ def query_cells(source: str, wanted: Sequence[Wanted]) -> list[Cells]:
             expressions |= {f"v{place}": str(wanted[place].value(wanted[place].text)) for place in places}
         else:
             cells = ", ".join(wanted[place].text for place in places)
-            expressions[f"list{places[0]}"] = (
-                f"list_transform([{cells}], lambda cell: coalesce({value}, '-inf'))"
-            )
+            expressions[f"list{places[0]}"] = f"list_transform([{cells}], lambda cell: coalesce({value}, '-inf'))"
     arrays = _fetch(source, expressions)
     columns = {place: _text_cells(wanted[place], texts, arrays, place) for place, texts in usual.items()}
     unread = {}

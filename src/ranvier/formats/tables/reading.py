@@ -59,10 +59,7 @@ class Rows:
 
     def remarks(self) -> list[str]:
         """What a person should know about the cells of a later file."""
-        sorts = {
-            "unreadable, taken as missing": self.unreadable,
-            "rare or never seen in training": self.unknown,
-        }
+        sorts = {"unreadable, taken as missing": self.unreadable, "rare or never seen in training": self.unknown}
         return [
             f"Column {shown(name)}: {count:,} {sort}"
             for sort, counts in sorts.items()
@@ -79,9 +76,7 @@ def read_table(table: Table, kinds: Mapping[int, Kind | None], required: Collect
     """
     survey, indexes = Survey(table), list(kinds)
     settled = [survey.from_head(index, kinds[index]) for index in indexes]
-    requests = [
-        (i, column or Column(table.names[i], "text")) for i, column in zip(indexes, settled, strict=True)
-    ]
+    requests = [(i, column or Column(table.names[i], "text")) for i, column in zip(indexes, settled, strict=True)]
     blocks = [block for block in table.blocks(requests) if len(block.columns[0]) or block.skipped]
     if not sum(len(block.columns[0]) for block in blocks):
         raise ValueError(f"{table.name} has no rows of data.")
@@ -94,10 +89,7 @@ def read_table(table: Table, kinds: Mapping[int, Kind | None], required: Collect
 
 
 def read_batches(
-    table: Table,
-    requests: Sequence[tuple[int, Column]],
-    separator: str | None,
-    required: Collection[int] = (),
+    table: Table, requests: Sequence[tuple[int, Column]], separator: str | None, required: Collection[int] = ()
 ) -> Iterator[Rows]:
     """Read columns as an earlier file's were read, in bounded memory.
 
@@ -126,9 +118,7 @@ def _without_totals(rows: Rows, totals: Totals, required: Collection[int]) -> Ro
 
 
 def _missing(values: NDArray[Any]) -> NDArray[np.bool_]:
-    found: NDArray[np.bool_] = (
-        np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
-    )
+    found: NDArray[np.bool_] = np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
     return found
 
 
@@ -144,9 +134,7 @@ def _joined(blocks: list[Block]) -> Block:
     return Block(columns, place, sum((block.skipped for block in blocks), Counter[str]()))
 
 
-def _convert(
-    block: Block, meaning: Callable[[int, Cells], Column], required: Collection[int], training: bool
-) -> Rows:
+def _convert(block: Block, meaning: Callable[[int, Cells], Column], required: Collection[int], training: bool) -> Rows:
     """Required columns go first, so that nothing is learned from, or said about, a row that is left out."""
     rows = Rows([], [], block.skipped)
     done: dict[int, tuple[Column, NDArray[Any]]] = {}
@@ -190,9 +178,7 @@ def _values(column: Column, cells: Cells) -> tuple[NDArray[Any], NDArray[np.intp
     unread, unknown = np.empty(0, np.intp), 0
     if cells.codes is not None:
         parsed, bad = column.parse(cells.texts)
-        values = (
-            parsed[cells.codes] if values is None else np.where(cells.codes < 0, values, parsed[cells.codes])
-        )
+        values = parsed[cells.codes] if values is None else np.where(cells.codes < 0, values, parsed[cells.codes])
         if column.levels and (unusual := column.unusual(parsed)).any():
             unknown = int(unusual[cells.codes].sum())
         if bad.any():

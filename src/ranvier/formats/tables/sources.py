@@ -98,9 +98,7 @@ class ParquetTable(Table):
         self.typed_numbers = {index for index, kind in enumerate(self._types) if _NUMERIC.fullmatch(kind)}
 
     def blocks(self, requests: Sequence[Request]) -> Iterator[Block]:
-        wanted = [
-            Wanted(f"c{i}::VARCHAR", partial(self._sql, i, column), self.sample[i]) for i, column in requests
-        ]
+        wanted = [Wanted(f"c{i}::VARCHAR", partial(self._sql, i, column), self.sample[i]) for i, column in requests]
         cells = ", ".join(f"c{index}" for index in range(len(self.names)))
         step = max(2 * _BLOCK_CELLS // len(requests), 2048)
         # Whole row groups where they fit, so that none is decoded twice.
@@ -132,9 +130,7 @@ class ParquetTable(Table):
 class ArrayTable(Table):
     """A format whose own reader gives arrays. Each of `pieces` holds some rows of every column."""
 
-    def __init__(
-        self, name: str, options: Options, names: Sequence[str], pieces: Iterator[list[NDArray[Any]]]
-    ) -> None:
+    def __init__(self, name: str, options: Options, names: Sequence[str], pieces: Iterator[list[NDArray[Any]]]) -> None:
         super().__init__(name, options)
         self._name_columns(names)
         first = next(pieces)
@@ -165,9 +161,7 @@ def _letor_table(name: str, path: Path, options: Options) -> Table:
     batches = letor_batches(path, rows, n_features=width, first_index=first_index)
     first = next(batches)
     features = [f"feature {first.first_index + index}" for index in range(first.X.shape[1])]
-    table = ArrayTable(
-        name, options, ["label", "qid", "docid", *features], map(columns, chain([first], batches))
-    )
+    table = ArrayTable(name, options, ["label", "qid", "docid", *features], map(columns, chain([first], batches)))
     table.roles = {"target": ["label"], "query": ["qid"] * (first.qid is not None), "document": ["docid"]}
     table.features = len(features), first.first_index
     return table

@@ -156,9 +156,7 @@ class Table(ABC):
         loose = {fold(name): index for index, name in reversed(list(enumerate(names)))}
         self._places = loose | {name: index for index, name in enumerate(names)}
         if repeated:
-            self.notes.append(
-                f"Repeated names are numbered: {', '.join(repeated[:3])}{', ...' * (len(repeated) > 3)}"
-            )
+            self.notes.append(f"Repeated names are numbered: {', '.join(repeated[:3])}{', ...' * (len(repeated) > 3)}")
 
     def _check_width(self, columns: int) -> None:
         if columns > MAX_COLUMNS:
@@ -175,9 +173,7 @@ def sample_rows(columns: int) -> int:
 
 def suggestion(name: str, known: Sequence[str]) -> str:
     folded = {fold(candidate): candidate for candidate in known}
-    close = difflib.get_close_matches(fold(name), folded, 1) or [
-        key for key in folded if name and fold(name) in key
-    ]
+    close = difflib.get_close_matches(fold(name), folded, 1) or [key for key in folded if name and fold(name) in key]
     return f"Did you mean {shown(folded[close[0]])}?" if close else listing(known)
 
 

@@ -23,10 +23,7 @@ class SheetTable(DelimitedTable):
 
     def __init__(self, name: str, path: Path, options: Options, folder: Path) -> None:
         try:
-            with (
-                path.open("rb") as file,
-                CalamineWorkbook.from_filelike(file) as book,
-            ):
+            with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
                 sheet, self._top, self._rows = _choose(name, book, options)
                 others = len(book.sheet_names) - 1
         except CalamineError as error:
@@ -35,10 +32,7 @@ class SheetTable(DelimitedTable):
             ) from None
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(
-            [
-                int(cell) if type(cell) is float and cell.is_integer() and -1e16 < cell < 1e16 else cell
-                for cell in row
-            ]
+            [int(cell) if type(cell) is float and cell.is_integer() and -1e16 < cell < 1e16 else cell for cell in row]
             for row in self._rows
         )
         content = text.getvalue()

@@ -36,9 +36,7 @@ def table_writer(path: Path | None) -> Iterator[Writer]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ranvier-")))
         connection = stack.enter_context(cursor())
-        output: BinaryIO | gzip.GzipFile = (
-            stack.enter_context(atomic_write(path)) if path else sys.stdout.buffer
-        )
+        output: BinaryIO | gzip.GzipFile = stack.enter_context(atomic_write(path)) if path else sys.stdout.buffer
         if suffixes[-1:] == [".gz"]:
             output = stack.enter_context(gzip.GzipFile("", "wb", 1, output, mtime=0))
         parts: list[Path] = []
@@ -56,12 +54,9 @@ def table_writer(path: Path | None) -> Iterator[Writer]:
 
         def write(batch: Mapping[str, NDArray[Any]]) -> None:
             connection.register(
-                "batch",
-                {f"c{place}": np.ascontiguousarray(values) for place, values in enumerate(batch.values())},
+                "batch", {f"c{place}": np.ascontiguousarray(values) for place, values in enumerate(batch.values())}
             )
-            columns = [
-                _column_sql(f"c{place}", *item, not parquet) for place, item in enumerate(batch.items())
-            ]
+            columns = [_column_sql(f"c{place}", *item, not parquet) for place, item in enumerate(batch.items())]
             separator = "\t" if ".tsv" in suffixes else ","
             text = f"FORMAT csv, HEADER {not parts}, DELIMITER {literal(separator)}"
             parts.append(folder / str(len(parts)))
