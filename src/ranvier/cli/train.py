@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ranvier as rv
-from ranvier.cli.copies import originals
 from ranvier.cli.evaluate import record_scores
 from ranvier.cli.mistakes import UsageError, check_paths, refuse_data_names, say
 from ranvier.cli.model import Model, Reading
@@ -20,6 +19,7 @@ from ranvier.cli.roles import Roles, choose_task, class_labels, is_padding, posi
 from ranvier.cli.scores import Outcome
 from ranvier.cli.summary import Summary, counted
 from ranvier.cli.terminal import progress, show
+from ranvier.encoding.copies import originals
 from ranvier.formats.tables import Column, Options, Rows, Table, open_table, read_table
 from ranvier.formats.tables.cells import shown
 from ranvier.formats.tables.layout import is_year

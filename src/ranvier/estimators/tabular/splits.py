@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ranvier.encoding.copies import originals
 from ranvier.encoding.table import Floats, Rows
 
 #: More held-out rows than this tell little more, and are of more use in training.
 MOST_HELD = 20_000
 LATEST_SHARE = 0.2
-_MANY_COPIES, _FEWEST_ORIGINALS = 0.25, 30
+_MANY_COPIES = 0.25
 
 
 class Fold(NamedTuple):
@@ -75,24 +76,6 @@ def given_folds(training: int, validation: int, members: int, random: np.random.
 
 
 def copy_groups(inputs: Any) -> Rows | None:
-    """Equal rows as groups, if the table is full of copies, as after oversampling or a join.
-
-    Rows that would be equal as often with the columns shuffled apart are coincidences, and new data has them too.
-    """
-    if not isinstance(inputs, np.ndarray):
-        return None
-    random = np.random.default_rng(0)
-    factors = random.normal(size=inputs.shape[1])
-
-    def keys_of(matrix: NDArray[Any]) -> Floats:
-        keys = np.zeros(len(matrix))
-        for column, factor in zip(matrix.T, factors, strict=True):
-            keys += factor * column
-        return keys
-
-    keys = keys_of(inputs)
-    if len(np.unique(keys)) > (1 - _MANY_COPIES) * len(keys):
-        return None
-    _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
-    shuffled = random.permuted(inputs[first[:MOST_HELD]], axis=0)
-    return groups if len(np.unique(keys_of(shuffled))) >= max(_FEWEST_ORIGINALS, 0.98 * len(shuffled)) else None
+    """Equal rows as groups, if the table is full of copies, as after oversampling or a join."""
+    firsts = originals(list(inputs.T), _MANY_COPIES) if isinstance(inputs, np.ndarray) and inputs.size else None
+    return None if firsts is None else np.unique(firsts, return_inverse=True)[1]
