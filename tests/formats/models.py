@@ -29,7 +29,9 @@ def table(rows, seed):
         AWKWARD[1]: np.where(random.random(rows) < 0.1, np.nan, size),
         AWKWARD[2]: np.array([*AWKWARD, None], object)[kind],
         "constant": np.full(rows, 0.1),
-        AWKWARD[3]: np.where(random.random(rows) < 0.1, np.datetime64("NaT"), np.datetime64("1970-06-01T00") + hours),
+        AWKWARD[3]: np.where(
+            random.random(rows) < 0.1, np.datetime64("NaT", "s"), np.datetime64("1970-06-01T00") + hours
+        ),
         "prediction": np.array(["b", "a"], object)[random.integers(2, size=rows)],
         "": random.random(rows) < 0.5,
     }

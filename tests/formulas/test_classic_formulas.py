@@ -27,7 +27,7 @@ def native(activation, sums):
     return [part.ravel() for part in net.predict_with_jacobian(np.reshape(sums, (-1, 1)))]
 
 
-@pytest.mark.parametrize(("activation", "textbook"), [*TEXTBOOK.items(), (Log(), np.log)], ids=repr)
+@pytest.mark.parametrize(("activation", "textbook"), [*TEXTBOOK.items(), (Log(), np.log)])
 def test_classic_activations_have_their_textbook_values_and_true_derivatives(activation, textbook):
     z = Z + 5 if textbook is np.log else Z
     values, slopes = native(activation, z)

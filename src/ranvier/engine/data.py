@@ -152,7 +152,7 @@ def require_finite(matrix: Inputs, name: str, dtype: np.dtype[Any]) -> None:
     for first in range(0, len(matrix), rows):
         part = matrix[first : first + rows]
         if not -limit <= float(part.min()) <= float(part.max()) <= limit:
-            row, column = np.argwhere(~(abs(part.astype(np.float64)) <= limit))[0]
+            row, column = np.argwhere(~(abs(part.astype(np.float64)) <= limit))[0].tolist()
             raise _bad_value(name, part[row, column], first + row, column, dtype)
 
 

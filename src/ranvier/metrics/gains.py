@@ -38,7 +38,7 @@ def within(positions: Indices, k: int | None) -> Floats:
 def discounts(positions: Indices, k: int | None = None) -> Floats:
     """1 / log2(position + 2) for positions from 0, and 0 from position `k` on."""
     table = np.arange(positions.max() + 1)
-    return (within(table, k) / np.log2(table + 2.0))[positions]
+    return np.asarray(within(table, k) / np.log2(table + 2.0), np.float64)[positions]
 
 
 def ideal_dcg(gains: Floats, queries: Queries, k: int | None = None) -> Floats:

@@ -65,7 +65,7 @@ class LayerReport:
         yield from _left_out(len(self.sums) - _ROWS, "rows")
         yield _line("", "weight", "gradient", "change")
         sources = np.flatnonzero(self.connected[:, unit])
-        for source in sources[:_CONNECTIONS]:
+        for source in sources[:_CONNECTIONS].tolist():
             parts = self.weights, self.weight_gradients, self.weight_changes
             yield _line(f"    from {self.sources[source]}", *(each[source, unit] for each in parts))
         yield from _left_out(len(sources) - _CONNECTIONS, "connections")

@@ -57,7 +57,8 @@ class Stepper:
             self._run()
             if self._epoch[0] == epoch:
                 self._fail(self._descent, self._data)
-            return self._record[0]  # type: ignore[no-any-return]
+            loss: float = self._record[0]
+            return loss
         finally:
             lock.release()
 

@@ -15,7 +15,8 @@ class Axis:
     """A range that covers the values, with round ticks."""
 
     def __init__(self, title: str, values: ArrayLike, whole: bool = False) -> None:
-        finite = np.asarray(values, float)[np.isfinite(values)]
+        numbers = np.asarray(values, float)
+        finite = numbers[np.isfinite(numbers)]
         low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
         if high - low <= 1e-9 * abs(high):
             low, high = low - (abs(low) or 1) / 2, high + (abs(high) or 1) / 2

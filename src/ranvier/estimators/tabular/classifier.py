@@ -96,7 +96,7 @@ class TabularClassifier(ClassifierMixin, SupervisedModel):  # type: ignore[misc]
 
     def predict(self, X: Any) -> NDArray[Any]:
         chosen: Rows = np.argmax(self._predict(X) * self.decision_weights_, axis=1)
-        return self.classes_[chosen]
+        return np.asarray(self.classes_[chosen])
 
     def _read_y(self, y: NDArray[Any], rows: Rows, name: str) -> NDArray[Any]:
         labels: NDArray[Any] = column_or_1d(y, warn=True)[rows]

@@ -127,7 +127,7 @@ def _joined(blocks: list[Block]) -> Block:
 
     def place(row: int) -> str:
         number = int(np.searchsorted(starts, row, "right")) - 1
-        return blocks[number].place(row - starts[number])
+        return blocks[number].place(row - int(starts[number]))
 
     # Popping frees each column's parts as soon as they are joined.
     columns = [Cells.join([block.columns.pop(0) for block in blocks]) for _ in range(len(blocks[0].columns))]
@@ -155,7 +155,7 @@ def _convert(block: Block, meaning: Callable[[int, Cells], Column], required: Co
                 )
             raise ValueError(f"{block.place(kept[unread[0]])}, column {shown(column.name)}: {problem}")
         if place in required and column.kind == "number" and (infinite := np.isinf(values)).any():
-            where = f"{block.place(kept[infinite.argmax()])}, column {shown(column.name)}"
+            where = f"{block.place(int(kept[infinite.argmax()]))}, column {shown(column.name)}"
             raise ValueError(f"{where}: the value is infinite. Correct or empty the cell.")
         if len(unread):
             rows.unreadable[column.name] = len(unread)

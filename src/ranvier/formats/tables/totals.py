@@ -52,7 +52,7 @@ class Totals:
 
 def _sum_and_largest(values: NDArray[np.float64]) -> tuple[float, float]:
     total = values.sum()
-    return np.nansum(values) if np.isnan(total) else total, np.fmax.reduce(np.abs(values), initial=0)
+    return float(np.nansum(values) if np.isnan(total) else total), float(np.fmax.reduce(np.abs(values), initial=0))
 
 
 def _close(row: NDArray[np.float64], expected: NDArray[np.float64]) -> NDArray[np.bool_]:
