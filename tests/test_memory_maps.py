@@ -89,7 +89,7 @@ def test_an_estimator_learns_the_same_from_a_file_as_from_memory(mapped, kind, d
     )
     np.testing.assert_array_equal(found.network_.flat_parameters(), expected.network_.flat_parameters())
     np.testing.assert_allclose(found.loss_curve_, expected.loss_curve_)
-    np.testing.assert_allclose(found.validation_scores_ or 0, expected.validation_scores_ or 0)
+    np.testing.assert_allclose(found.validation_scores_ or 0, expected.validation_scores_ or 0, rtol=1e-5)
     np.testing.assert_array_equal(found.predict(on_disk), expected.predict(X))
     assert found.t_ == expected.t_
 

@@ -30,7 +30,7 @@ def houses():
     frame = pd.DataFrame(
         {
             "id": [f"{number:05}" for number in range(rows)],
-            "sold": (np.datetime64("2022-01-01") + random.integers(0, 300, rows)).astype(str),
+            "sold": (np.datetime64("2022-01-01") + random.integers(0, 300, rows).astype("m8[D]")).astype(str),
             "town": random.choice(["Zürich", "Köln, Süd", "Basel"], rows),
             "area": random.uniform(30, 200, rows).round(2),
             "rooms": random.integers(1, 6, rows),

@@ -83,7 +83,11 @@ def test_probabilities_are_calibrated_on_noisy_answers(utility):
 def test_numbers_may_have_a_best_value_and_dates_and_gaps_work():
     random = np.random.default_rng(0)
     heat, days = random.uniform(0, 40, 500), random.integers(200, size=500)
-    items = {"heat": heat, "day": np.datetime64("2024-01-01") + days, "gap": np.where(days % 5, 1.0, np.nan)}
+    items = {
+        "heat": heat,
+        "day": np.datetime64("2024-01-01") + days.astype("m8[D]"),
+        "gap": np.where(days % 5, 1.0, np.nan),
+    }
     utility = -abs(heat - 22) / 10 + days / 200
     assert tau(model(interactions=False).fit(items, random_pairs(600, utility)), utility, items) > 0.88
 

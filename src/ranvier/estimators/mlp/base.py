@@ -220,6 +220,14 @@ class BaseMLP(Trainable, ABC):
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
+def learns_in_parts(mlp: BaseMLP) -> bool:
+    if not mlp._is_stochastic:
+        raise AttributeError(
+            f"partial_fit is only available for stochastic optimizers. {mlp.solver} is not stochastic."
+        )
+    return True
+
+
 def _is_well_formed(X: Any, y: Any) -> bool:
     """Whether scikit-learn's checks, which take longer than a small epoch, would pass these through unchanged."""
     if type(X) is not np.ndarray or type(y) is not np.ndarray or X.dtype not in (np.float32, np.float64):

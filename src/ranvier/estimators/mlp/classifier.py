@@ -14,18 +14,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from ranvier.engine.buffers import Array
-from ranvier.estimators.mlp.base import BaseMLP, Encoder
+from ranvier.estimators.mlp.base import BaseMLP, Encoder, learns_in_parts
 from ranvier.estimators.mlp.validation import Examples
 from ranvier.formulas import losses
 from ranvier.network import Network
-
-
-def _learns_in_parts(mlp: BaseMLP) -> bool:
-    if not mlp._is_stochastic:
-        raise AttributeError(
-            f"partial_fit is only available for stochastic optimizers. {mlp.solver} is not stochastic."
-        )
-    return True
 
 
 @dataclass(repr=False, eq=False)
@@ -65,7 +57,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     #: Whether the labels came as a sparse matrix, which `predict` then gives too.
     _has_sparse_labels = False
 
-    @available_if(_learns_in_parts)  # type: ignore[untyped-decorator]
+    @available_if(learns_in_parts)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one epoch on these rows. The first call needs `classes`: all the labels that will ever come."""
         online = self._online

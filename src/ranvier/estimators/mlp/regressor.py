@@ -6,13 +6,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
+from sklearn import neural_network
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metaestimators import available_if
 
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import as_numbers
-from ranvier.estimators.mlp.base import BaseMLP, Encoder
+from ranvier.estimators.mlp.base import BaseMLP, Encoder, learns_in_parts
 from ranvier.estimators.mlp.validation import Examples
 from ranvier.formulas import activations, losses
 from ranvier.formulas.optimizers import Optimizer
@@ -25,6 +27,9 @@ _LINKS: dict[type | None, str] = {
     activations.Sigmoid: "logistic",
     activations.Softmax: "softmax",
 }
+
+# True of scikit-learn before 1.10.
+_ANY_SOLVER_LEARNS_IN_PARTS = hasattr(neural_network.MLPRegressor(solver="lbfgs"), "partial_fit")
 
 
 @dataclass(repr=False, eq=False)
@@ -64,6 +69,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
         "quantile": [Interval(Real, 0, 1, closed="neither"), "array-like"],
     }
 
+    @available_if(lambda mlp: _ANY_SOLVER_LEARNS_IN_PARTS or learns_in_parts(mlp))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows."""
         online = self._online
