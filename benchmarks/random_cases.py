@@ -82,4 +82,4 @@ def main(seed, count):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:] or (0, 40)))
+    main(*map(int, sys.argv[1:] or (2, 30)))

@@ -69,13 +69,16 @@ def _run(workload, seconds, time_prediction):
 
         return jax.lax.scan(step, state, batches)
 
+    # A scan cannot take a ragged last batch, so those rows are neither trained on nor counted.
+    used = workload.rows // batch_size * batch_size
+
     def train(epochs):
         nonlocal state
         for _ in range(epochs):
-            # A scan cannot take a ragged last batch. Leaving it out is counted in JAX's favour.
-            order = random.permutation(workload.rows)[: workload.rows // batch_size * batch_size]
+            order = random.permutation(workload.rows)[:used]
             state, losses = epoch(state, X, y, order.reshape(-1, batch_size), random.integers(2**31))
         losses.block_until_ready()
 
     forward = jax.jit(lambda parameters, rows: last(scores(parameters, rows)))
-    return measure(workload, train, lambda rows: np.asarray(forward(state[0], rows)), seconds, None, time_prediction)
+    result = measure(workload, train, lambda rows: np.asarray(forward(state[0], rows)), seconds, None, time_prediction)
+    return result._replace(rows_per_second=result.rows_per_second * used / workload.rows)
