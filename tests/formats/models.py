@@ -30,7 +30,7 @@ def table(rows, seed):
         AWKWARD[2]: np.array([*AWKWARD, None], object)[kind],
         "constant": np.full(rows, 0.1),
         AWKWARD[3]: np.where(
-            random.random(rows) < 0.1, np.datetime64("NaT", "s"), np.datetime64("1970-06-01T00") + hours
+            random.random(rows) < 0.1, np.datetime64("NaT", "s"), np.datetime64("1970-06-01T00") + hours.astype("m8[h]")
         ),
         "prediction": np.array(["b", "a"], object)[random.integers(2, size=rows)],
         "": random.random(rows) < 0.5,
