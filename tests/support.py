@@ -56,14 +56,18 @@ def assert_gradient_is_exact(trainer, X, Y, **weights):
     np.testing.assert_allclose(evaluate(start)[1], expected, atol=2e-8, rtol=1e-6)
 
 
-def peak_memory(function):
-    function()  # compiling allocates too
+def peak_bytes(function):
     tracemalloc.start()
     try:
         function()
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def peak_memory(function):
+    function()  # compiling allocates too
+    return peak_bytes(function)
 
 
 def regression(rows=200, inputs=5, outputs=2, seed=0):

@@ -133,7 +133,7 @@ class Network:
         return self.predict_with_jacobian(X, n_threads=n_threads)[1]
 
     def predict_with_jacobian(self, X: Any, *, n_threads: int | None = None) -> tuple[Array, Array]:
-        """`predict(X)` and `jacobian(X)` from one pass."""
+        """`predict(X)` and `jacobian(X)`; for one row, from a single pass."""
         count = self.blueprint.widths[-1]
         if type(X) is np.ndarray and X.shape in self._row_shapes and X.dtype in self._differentiators:
             idle = self._differentiators[X.dtype]

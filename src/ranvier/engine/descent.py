@@ -46,7 +46,7 @@ class Descent:
         is_guarded, pieces = (guard is not None, 0 if method.packs else gradient_pieces(blueprint, form, blocks.size))
         threads = min(threads, pieces or threads)
         self._blueprint, self._form, self._blocks, self._threads = blueprint, form, blocks, threads
-        self._arrays, self.progress = [parameters, *state.arrays], state.progress
+        self.progress = state.progress
         self.job = job = np.zeros(1, JOB)
         job["block_size"] = blocks.size
         self.records = np.zeros((1 if is_guarded else MAX_EPOCHS, 2))
@@ -68,7 +68,7 @@ class Descent:
         rule, bookkeeping = self._bookkeeping(method, is_weighted=form.weights is not None)
         recipe = Recipe(rule, method.l2 > 0, method.clip_norm is not None, method.average is not None, is_guarded)
         self._updates = Updates(
-            circuit, recipe, self._arrays, self._cells, learning_rows, threads,
+            circuit, recipe, [parameters, *state.arrays], self._cells, learning_rows, threads,
             spans_blocks=blocks.are_many, pieces=pieces,
         )  # fmt: skip
         if pieces:

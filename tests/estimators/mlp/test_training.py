@@ -1,7 +1,6 @@
 """Carrying on, failing and refusing."""
 
 import pickle
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import ranvier as rv
 from tests.estimators.mlp.problems import declared, flat, make, pair, problem
+from tests.support import peak_bytes
 
 
 def test_each_warm_fit_runs_max_iter_epochs_and_warns():
@@ -178,15 +178,6 @@ def test_a_request_that_cannot_be_met_is_refused_with_the_reason(kind, options, 
 def test_a_network_too_large_for_memory_is_refused_before_it_is_drawn():
     with pytest.raises(MemoryError, match="This network"):
         rv.MLPRegressor(hidden_layer_sizes=(10**6, 10**6)).fit(X3, VALUES)
-
-
-def peak_bytes(function):
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_wide_sparse_input_is_never_made_dense():
