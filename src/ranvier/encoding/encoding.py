@@ -9,11 +9,10 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ranvier.encoding.cells import Column, read_floats, read_texts
 from ranvier.encoding.inputs import Binned, Coded, Input, Missing, Scaled, soften
-from ranvier.encoding.table import Floats, Table
+from ranvier.encoding.table import Floats, Table, as_csr
 
 #: Keeps the steps' temporary arrays small.
 _ROWS_AT_ONCE = 1 << 15
@@ -69,7 +68,7 @@ class Encoding:
             for first, place in product(range(0, len(table), _ROWS_AT_ONCE), places):
                 rows = slice(first, first + _ROWS_AT_ONCE)
                 matrix[rows, place] = inputs[place](values[rows])
-        return sparse.csr_array(matrix) if self.sparse else matrix
+        return as_csr(matrix) if self.sparse else matrix
 
     def _match(self, table: Table, owner: str) -> dict[int, int]:
         if not (self.named and table.named):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,10 +10,8 @@ from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any, Literal
 
-import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
@@ -36,17 +35,14 @@ class Table:
         """Wrap a pandas, Polars or Arrow frame, a mapping of names to columns, or a matrix."""
         if isinstance(X, Table):
             return X
-        frame = nw.from_native(X, pass_through=True)
-        if isinstance(frame, nw.LazyFrame):
-            frame = frame.collect()
-        if isinstance(frame, nw.DataFrame):
-            table = Table(list(frame.iter_columns()), tuple(map(str, frame.columns)), len(frame))
-        elif isinstance(X, Mapping) and not sparse.issparse(X):
+        if isinstance(X, Mapping) and not _is_sparse(X):
             columns = [_array(column) for column in X.values()]
             shapes = {str(name): column.shape for name, column in zip(X, columns, strict=True)}
             if any(shape != columns[0].shape or len(shape) != 1 for shape in shapes.values()):
                 raise ValueError(f"The columns of X must be lists of one length. Their shapes are {shapes}.")
             table = Table(columns, tuple(map(str, X)), len(columns[0]) if columns else 0)
+        elif (frame := _frame(X)) is not None:
+            table = Table(list(frame.iter_columns()), tuple(map(str, frame.columns)), len(frame))
         else:
             matrix = _matrix(X)
             table = Table(matrix, _numbered(matrix.shape[1]), matrix.shape[0])
@@ -67,7 +63,7 @@ class Table:
 
     @property
     def is_sparse(self) -> bool:
-        return bool(sparse.issparse(self.data))
+        return _is_sparse(self.data)
 
     def take(self, rows: Rows) -> Table:
         """The given rows, without copying them."""
@@ -76,7 +72,7 @@ class Table:
     def compressed(self) -> Any:
         """A copy of a sparse table as a CSR array."""
         matrix = self.data if self.rows is None else self.data[self.rows]
-        matrix = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+        matrix = as_csr(matrix, dtype=np.float64, copy=True)
         matrix.sum_duplicates()
         return matrix
 
@@ -85,6 +81,8 @@ class Table:
         dtype = (self.data[index] if self.named else self.data).dtype
         if isinstance(dtype, np.dtype):
             return "number" if dtype.kind in "biufm" else "date" if dtype.kind == "M" else "object"
+        import narwhals as nw
+
         if dtype.is_float() or dtype.is_integer() or dtype in (nw.Boolean, nw.Duration):
             return "number"
         if dtype in (nw.Date, nw.Datetime):
@@ -94,7 +92,9 @@ class Table:
     def floats(self, index: int) -> Floats:
         """A column stored as numbers or dates, with NaN where it is missing and times in seconds."""
         values = self._column(index)
-        if isinstance(values, nw.Series):
+        if not isinstance(values, np.ndarray):
+            import narwhals as nw
+
             # pandas' nullable and Arrow-backed columns give objects, among them its own missing value.
             series = values.cast(nw.Float64) if values.dtype in (nw.Int128, nw.UInt128) else values
             values = series.to_numpy()
@@ -113,7 +113,7 @@ class Table:
         seen: defaultdict[Any, int] = defaultdict(count().__next__)
         for first in range(0, len(self), _CELLS_AT_ONCE):
             part = column[first : first + _CELLS_AT_ONCE] if len(self) > _CELLS_AT_ONCE else column
-            if isinstance(part, nw.Series):
+            if not isinstance(part, np.ndarray):
                 cells = part.to_list()
             else:
                 cells = list(part) if part.dtype.kind in "mM" else part.tolist()
@@ -138,6 +138,27 @@ class Table:
         return self.data.tocsc()
 
 
+# SciPy and Narwhals are imported by the tables that need them: `ranvier predict` would only wait for them.
+
+
+def as_csr(matrix: Any, **options: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array(matrix, **options)
+
+
+def _is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
+
+
+def _frame(X: Any) -> Any:
+    """A Narwhals frame, or None if `X` is no frame."""
+    import narwhals as nw
+
+    frame = nw.from_native(X, pass_through=True)
+    return frame.collect() if isinstance(frame, nw.LazyFrame) else frame if isinstance(frame, nw.DataFrame) else None
+
+
 @lru_cache(maxsize=4)
 def _numbered(columns: int) -> tuple[str, ...]:
     return tuple(f"x{index}" for index in range(columns))
@@ -155,10 +176,10 @@ def _array(values: Any) -> NDArray[Any]:
 
 
 def _matrix(X: Any) -> Any:
-    matrix = X if sparse.issparse(X) else _array(X)
+    matrix = X if _is_sparse(X) else _array(X)
     if matrix.ndim != 2:
         raise ValueError(
             f"X must be a table of rows and columns, but its shape is {matrix.shape}. Reshape your data "
             "with X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
         )
-    return sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
+    return as_csr(matrix) if _is_sparse(matrix) else matrix

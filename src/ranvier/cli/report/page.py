@@ -12,7 +12,7 @@ from ranvier.cli.mistakes import printable
 from ranvier.cli.report.charts import Axis, Chart
 from ranvier.cli.scores import Classes, Outcome, Rankings, Values, score_rows
 from ranvier.cli.summary import Summary
-from ranvier.estimators.tabular.ensemble import LearningCurve
+from ranvier.estimators.tabular.fitted import LearningCurve
 from ranvier.formats.atomic import atomic_write
 from ranvier.metrics import Judgements
 

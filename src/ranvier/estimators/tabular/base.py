@@ -18,7 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 from ranvier.encoding import Column, Encoding, Table, fit_encoding
 from ranvier.encoding.table import Floats
 from ranvier.engine.backend import thread_limit
-from ranvier.estimators.tabular.ensemble import Ensemble, LearningCurve
+from ranvier.estimators.tabular.ensemble import Ensemble
+from ranvier.estimators.tabular.fitted import LearningCurve, head_values
 from ranvier.estimators.tabular.head import Head
 from ranvier.estimators.tabular.importance import column_importance
 from ranvier.estimators.tabular.recipe import Recipe
@@ -27,9 +28,6 @@ from ranvier.network import Network
 
 #: Called with the share of training that is done, from 0 to 1, by one thread at a time.
 Progress = Callable[[float], object]
-
-#: The members' outputs are combined this many values at a time.
-_BLOCK = 1 << 18
 
 
 class TabularModel(BaseEstimator):  # type: ignore[misc]
@@ -135,13 +133,7 @@ class TabularModel(BaseEstimator):  # type: ignore[misc]
         """The head's values, with shape (rows, outputs)."""
         check_is_fitted(self, "head_")
         inputs = self.encoding_.transform(X, type(self).__name__)
-        values = np.empty((inputs.shape[0], len(self.head_.scale)))
-        threads, rows = self._threads() if len(values) > 1 else 1, max(1, _BLOCK // values.shape[1])
-        for first in range(0, len(values), rows):
-            block = inputs[first : first + rows]
-            outputs = (net.predict(block, n_threads=threads).astype(np.float64) for net in self.networks_)
-            values[first : first + rows] = self.head_(outputs)
-        return values
+        return head_values(inputs, self.networks_, self.head_, self._threads() if inputs.shape[0] > 1 else 1)
 
     def _jobs(self) -> int:
         asked = get_active_backend()[1] if self.n_jobs is None else self.n_jobs

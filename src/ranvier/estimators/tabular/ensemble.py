@@ -1,7 +1,6 @@
 """Training the members side by side, and choosing the round at which to keep them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,23 +8,11 @@ import numpy as np
 from ranvier.encoding import Encoding
 from ranvier.encoding.table import Floats, Rows
 from ranvier.estimators.tabular.dispatch import running
+from ranvier.estimators.tabular.fitted import LearningCurve
 from ranvier.estimators.tabular.member import Job, Member, Task, Watch
 from ranvier.estimators.tabular.recipe import Recipe
 from ranvier.estimators.tabular.splits import Fold
 from ranvier.network import Network
-
-
-@dataclass(frozen=True)
-class LearningCurve:
-    """One member's training loss and validation score at each of `epochs`, and the epoch that was kept.
-
-    `validation` is empty for a member that trained on every row.
-    """
-
-    epochs: tuple[float, ...]
-    training: tuple[float, ...]
-    validation: tuple[float, ...]
-    kept_epoch: float
 
 
 class Ensemble:

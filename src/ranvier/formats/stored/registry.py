@@ -30,7 +30,7 @@ _NAMES_BY_MODULE = {
     "ranvier": """Dense History LBFGS LevenbergMarquardt Lookup MLPClassifier MLPRegressor Network PreferenceModel
         SurrogateRegressor TabularClassifier TabularRanker TabularRegressor Trainer""",
     "ranvier.encoding": "Binned Coded Column Cycle Encoding Missing Scaled",
-    "ranvier.estimators.tabular.ensemble": "LearningCurve",
+    "ranvier.estimators.tabular.fitted": "LearningCurve",
     "ranvier.estimators.tabular.head": "Head",
     "ranvier.estimators.tabular.intervals": "Errors",
     "ranvier.formulas.graph": "Graph",

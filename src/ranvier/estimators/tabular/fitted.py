@@ -1,0 +1,38 @@
+"""Using what `fit` left behind. This imports neither scikit-learn nor SciPy, which would delay `ranvier predict`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ranvier.encoding.table import Floats
+from ranvier.estimators.tabular.head import Head
+from ranvier.network import Network
+
+#: The members' outputs are combined this many values at a time.
+_BLOCK = 1 << 18
+
+
+@dataclass(frozen=True)
+class LearningCurve:
+    """One member's training loss and validation score at each of `epochs`, and the epoch that was kept.
+
+    `validation` is empty for a member that trained on every row.
+    """
+
+    epochs: tuple[float, ...]
+    training: tuple[float, ...]
+    validation: tuple[float, ...]
+    kept_epoch: float
+
+
+def head_values(inputs: Any, networks: Sequence[Network], head: Head, n_threads: int | None = None) -> Floats:
+    """The ensemble's prediction for encoded rows, with shape (rows, outputs)."""
+    values = np.empty((inputs.shape[0], len(head.scale)))
+    rows = max(1, _BLOCK // values.shape[1])
+    for first in range(0, len(values), rows):
+        block = inputs[first : first + rows]
+        outputs = (network.predict(block, n_threads=n_threads).astype(np.float64) for network in networks)
+        values[first : first + rows] = head(outputs)
+    return values
