@@ -13,6 +13,7 @@ from ranvier.cli.mistakes import UsageError
 from ranvier.cli.scores import Classes, Outcome, Rankings, Values
 from ranvier.cli.summary import Summary
 from ranvier.encoding.cells import as_text
+from ranvier.estimators.tabular.fitted import head_values
 from ranvier.formats import model_file
 from ranvier.formats.tables import Column, Options, Rows, Table, read_batches
 from ranvier.network import Network
@@ -50,8 +51,10 @@ class Model:
 
     @classmethod
     def load(cls, path: Path) -> "Model":
-        estimator, notes = model_file.read(path)
+        """For prediction. The estimator that `ranvier train` made comes bare, which spares slow imports."""
+        estimator, notes = model_file.read(path, bare=True)
         if not isinstance(notes, dict) or _NOTES not in notes:
+            estimator = model_file.load(path)
             return cls._from_python(getattr(estimator, "network", estimator))
         try:
             reading = Reading(**notes[_NOTES]["reading"])
@@ -146,21 +149,19 @@ class Model:
         places = dict(zip(names, free, strict=True))
         return [places[column.name] for column in reading.inputs]
 
-    def call(self, method: str, X: dict[str, NDArray[Any]], *arguments: Any) -> NDArray[Any]:
-        """The estimator's `predict`, or a method like it."""
-        if hasattr(self.estimator, "columns_"):
-            return np.asarray(getattr(self.estimator, method)(X, *arguments))
+    def scores(self, X: dict[str, NDArray[Any]]) -> NDArray[np.float64]:
+        """Probabilities or predicted values, with a column for each class or target."""
+        estimator = self.estimator
+        if hasattr(estimator, "head_"):
+            return head_values(estimator.encoding_.transform(X), estimator.networks_, estimator.head_)
         for name, values in X.items():
             if not np.isfinite(values).all():
                 raise ValueError(f"Column {name!r} has a missing or infinite value, which this model cannot take.")
+        predict = estimator.predict_proba if self.summary.classes else estimator.predict
         with warnings.catch_warnings():
             # The columns were matched by name when they were read.
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            return np.asarray(getattr(self.estimator, method)(np.column_stack(list(X.values())), *arguments))
-
-    def scores(self, X: dict[str, NDArray[Any]]) -> NDArray[np.float64]:
-        """Probabilities or predicted values, with a column for each class or target."""
-        values = self.call("predict_proba" if self.summary.classes else "predict", X)
+            values = np.asarray(predict(np.column_stack(list(X.values()))))
         return values.reshape(len(values), -1)
 
     def decide(self, probabilities: NDArray[np.float64]) -> NDArray[np.intp]:

@@ -44,7 +44,7 @@ def run_predict(
     model = Model.load(path)
     if probabilities and not model.summary.classes:
         raise UsageError(f"--probabilities is for classification, and this model is for {model.summary.task}.")
-    if interval and not hasattr(model.estimator, "predict_interval"):
+    if interval and not hasattr(model.estimator, "errors_"):
         raise UsageError("--interval is for regression models from `ranvier train` or TabularRegressor.")
     counts, written = Rows([], []), 0
     with (
@@ -87,13 +87,15 @@ def _results(model: Model, X: Batch, probabilities: bool, interval: float | None
         if probabilities:
             results |= {f"probability_{name}": values for name, values in zip(classes, scores.T, strict=True)}
         return results
-    columns = {"prediction": model.scores(X)}
-    if interval:
-        bounds = model.call("predict_interval", X, interval).reshape(*columns["prediction"].shape, 2)
-        columns |= {"lower": bounds[..., 0], "upper": bounds[..., 1]}
-    count = columns["prediction"].shape[1]
-    endings = [f"_{name}" for name in model.summary.target or range(1, count + 1)] if count > 1 else [""]
-    return {name + ending: columns[name][:, place] for place, ending in enumerate(endings) for name in columns}
+    predicted, results = model.scores(X).T, {}
+    names = model.summary.target or range(1, len(predicted) + 1)
+    for place, values in enumerate(predicted):
+        ending = f"_{names[place]}" if len(predicted) > 1 else ""
+        results[f"prediction{ending}"] = values
+        if interval:
+            margin = model.estimator.errors_[place].margin(values, interval)
+            results |= {f"lower{ending}": values - margin, f"upper{ending}": values + margin}
+    return results
 
 
 def _check_names(kept: Sequence[str], results: Sequence[str]) -> None:

@@ -20,7 +20,7 @@ def run_export(path: Path, output: Path, prefix: str | None, float64: bool, jaco
     if suffix == ".onnx" and (prefix or float64 or jacobian):
         raise UsageError("--prefix, --float64 and --jacobian are for C headers.")
     check_paths([path], [output])
-    estimator = Model.load(path).estimator
+    estimator = rv.load(path)
     try:
         if suffix == ".onnx":
             rv.export_onnx(estimator, output)

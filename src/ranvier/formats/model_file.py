@@ -74,8 +74,8 @@ def read_notes(path: str | os.PathLike[str]) -> Any:
     return read(path).notes
 
 
-def read(path: str | os.PathLike[str]) -> Stored:
-    """A file's model and its notes."""
+def read(path: str | os.PathLike[str], *, bare: bool = False) -> Stored:
+    """A file's model and its notes. With `bare`, a fitted tabular estimator comes as a `BareTabular`."""
     _check_start(path)
     try:
         with safetensors.safe_open(path, "numpy", backend="pread") as file:
@@ -87,7 +87,7 @@ def read(path: str | os.PathLike[str]) -> Stored:
     if texts.pop("sha256", None) != checksum(texts, tensors):
         raise ModelFileError(f"{path} has changed since it was saved: its checksum differs. Restore it from a copy.")
     try:
-        return _interpret(texts, tensors)
+        return _interpret(texts, tensors, bare)
     except _MISFITS as error:
         release = texts.get("release", "")[:20]
         advice = "" if release == __version__ else f" It is from Ranvier {release!r}, and this is {__version__}."
@@ -105,9 +105,14 @@ def checksum(texts: Mapping[str, str], tensors: Mapping[str, Array]) -> str:
     return digest.hexdigest()
 
 
-def _interpret(texts: Mapping[str, str], tensors: Mapping[str, Array]) -> Stored:
-    model = codec.decode(json.loads(texts["model"]), tensors)
-    registry.check_model(model)
+def _interpret(texts: Mapping[str, str], tensors: Mapping[str, Array], bare: bool = False) -> Stored:
+    match json.loads(texts["model"]):
+        case {"state": {"fitted": {"encoding_": _}} as state} if bare:
+            from ranvier.formats.stored.tabular import BareTabular
+
+            model: Any = BareTabular(codec.decode(state, tensors)["fitted"])
+        case description:
+            registry.check_model(model := codec.decode(description, tensors))
     return Stored(model, json.loads(texts["notes"]))
 
 

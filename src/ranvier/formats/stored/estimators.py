@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.formats.stored import hints
+from ranvier.formats.stored.tabular import check_parts
 from ranvier.formulas import activations, losses
 
 _TRACERS: dict[str, Callable[[Any], object]] = {"activation": activations.get, "loss": losses.get}
@@ -43,20 +43,8 @@ def rebuild(kind: Any, parameters: dict[str, Any], fitted: dict[str, Any]) -> An
     estimator = kind(**parameters)
     estimator.__setstate__(estimator.__getstate__() | fitted)
     if "encoding_" in fitted:
-        _check_tabular(estimator, fitted)
+        check_parts(fitted)
     return estimator
-
-
-def _check_tabular(model: Any, fitted: dict[str, Any]) -> None:
-    hints.check_fields(type(model), {name: fitted[name] for name in ("encoding_", "networks_", "head_")})
-    encoding, outputs = model.encoding_, len(model.head_.scale)
-    shapes = {(net.n_inputs, net.layers[0].sizes, net.n_outputs) for net in model.networks_}
-    if shapes != {(len(encoding.inputs), tuple(encoding.sizes), outputs)}:
-        raise ValueError("The networks do not fit the columns or the outputs.")
-    if not all(0 <= column < len(encoding.columns) for column in encoding.inputs_of):
-        raise ValueError("The encoding reads a column that it does not have.")
-    if any(np.shape(fitted[name]) != (outputs,) for name in {"classes_", "decision_weights_"} & fitted.keys()):
-        raise ValueError("The classes do not fit the outputs.")
 
 
 def _plain(value: Any) -> Any:
