@@ -1,12 +1,20 @@
-"""Exported C against FANN for one row, and the time to load a model: python -m benchmarks.export [c] [load]"""
+"""Exported C against FANN, exported ONNX against skl2onnx's graph, and the time to load a model.
+
+python -m benchmarks.export [c] [onnx] [load]
+"""
 
 import subprocess
 import sys
 import tempfile
 from ctypes import c_float, c_void_p
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
+from skl2onnx import to_onnx
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 import ranvier as rv
 from benchmarks.peers import fann
@@ -78,6 +86,33 @@ def exported_c(folder):
     print_table(["Layers", "Activation", "Exported C, µs", "FANN, µs", "Speed-up"], rows)
 
 
+def exported_onnx(folder):
+    """Both graphs give the label and the probabilities of one model, in ONNX Runtime on one thread."""
+    options, rows = onnxruntime.SessionOptions(), []
+    options.intra_op_num_threads = 1
+    for workload, activation in product(WORKLOADS.values(), ("relu", "tanh", "logistic")):
+        X, y = (part[:2000] for part in workload.data())
+        shape = {"hidden_layer_sizes": workload.widths[1:-1], "activation": activation}
+        if workload.loss == "squared_error":
+            model, settings = MLPRegressor(**shape).partial_fit(X, y.ravel()), None
+        else:
+            model, settings = (
+                MLPClassifier(**shape).partial_fit(X, y, classes=range(workload.widths[-1])),
+                {"zipmap": False},
+            )
+        rv.export_onnx(rv.from_sklearn(model), folder / "m.onnx")
+        graphs = folder / "m.onnx", to_onnx(model, X[:1], options=settings).SerializeToString()
+        sessions = [onnxruntime.InferenceSession(graph, options) for graph in graphs]
+        np.testing.assert_allclose(*(each.run(None, {"X": X})[-1].ravel() for each in sessions), atol=1e-4)
+        rows.append(["-".join(map(str, workload.widths)), activation])
+        for count in 1, len(X):
+            calls = {each: partial(each.run, None, {"X": X[:count]}) for each in sessions}
+            ours, theirs = side_by_side(calls, rounds=5, at_least=0.01).values()
+            rows[-1].append(theirs / ours)
+    rows.append(["Geometric mean", None, *(geometric_mean(row[column] for row in rows) for column in (2, 3))])
+    print_table(["Layers", "Activation", "Speed-up over skl2onnx, one row", "2,000 rows"], rows)
+
+
 def loading(folder):
     net = rv.Network(784, [rv.Dense(128, "relu"), rv.Dense(10, "softmax")], seed=0)
     row, path = np.ones((1, 784), np.float32), folder / "m.rvn"
@@ -99,7 +134,7 @@ def loading(folder):
 
 if __name__ == "__main__":
     print(describe_machine(), end="\n\n")
-    parts = {"c": exported_c, "load": loading}
+    parts = {"c": exported_c, "onnx": exported_onnx, "load": loading}
     with tempfile.TemporaryDirectory() as name:
         for part in sys.argv[1:] or parts:
             parts[part](Path(name))

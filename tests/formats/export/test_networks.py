@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -66,6 +67,21 @@ def test_every_activation_agrees_at_every_magnitude(tmp_path, dtype):
     rows = np.isfinite(slopes).all(axis=(1, 2))
     assert rows.sum() >= 10
     np.testing.assert_allclose(in_c[rows, net.n_outputs :], slopes[rows, :, 0], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["relu", "leaky_relu", "sigmoid", "softmax", "gelu"])
+def test_a_common_activation_is_one_onnx_operator(tmp_path, name):
+    net = rv.Network(1, [rv.Dense(3, name), rv.Dense(1, init=rv.initializers.Uniform(1, 2))], seed=0)
+    X = np.array([[sign * value] for value in [*EXTREMES, 1e4, np.nan] for sign in (1, -1)])
+    found = run_onnx(net, X, tmp_path)["prediction"]
+    np.testing.assert_allclose(found[:-2], net.predict(X[:-2]), rtol=1e-5, atol=1e-6)
+    assert np.isnan(found[-2:]).all()
+    assert len(onnx.load(tmp_path / "m.onnx").graph.node) == 4
+
+
+def test_a_small_probability_keeps_its_digits_in_onnx(tmp_path):
+    found = run_onnx(copies("sigmoid", 1, "float32"), [[-30]], tmp_path)["prediction"]
+    np.testing.assert_allclose(found, np.exp(-30), rtol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -1,6 +1,7 @@
 """Networks, and the encodings that feed them, as steps of a plan."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -57,10 +58,12 @@ def encoded(encoding: "Encoding", row: Step) -> Feed:
         z = ops.clip((x - centres) / scales, -CLIP, CLIP)
         return ops.where(z == z, z / ops.sqrt(1 + z * z / SOFT_LIMIT**2), 0)
 
+    def filled(x: Expr) -> Expr:
+        return ops.where(x == x, x, ops.per_unit(step.fill for step in binned))
+
     def climb(x: Expr) -> Expr:
-        known = ops.where(x == x, x, ops.per_unit(step.fill for step, _ in bins))
-        low, high = np.array([step.edges[k : k + 2] for step, k in bins]).T
-        return _ramp((known - low) / (high - low))
+        low, high = np.array([pair for step in binned for pair in pairwise(step.edges)]).T
+        return _ramp((x - low) / (high - low))
 
     # The step that each row of the weights belongs to.
     owners = [*encoding.plain, *(step for step in encoding.tables for _ in range(step.size))]
@@ -70,8 +73,9 @@ def encoded(encoding: "Encoding", row: Step) -> Feed:
         products.append((formula(soften, _read(row, scaled)), rows[Scaled]))
     if flagged := [step.column for step in encoding.plain if isinstance(step, Missing)]:
         products.append((formula(lambda x: x != x, take(row, flagged)), rows[Missing]))
-    if bins := [(step, k) for step in encoding.tables if isinstance(step, Binned) for k in range(step.size)]:
-        products.append((formula(climb, _read(row, [step for step, _ in bins])), rows[Binned]))
+    if binned := [step for step in encoding.tables if isinstance(step, Binned)]:
+        places = np.arange(len(binned)).repeat([step.size for step in binned])
+        products.append((formula(climb, take(formula(filled, _read(row, binned)), places)), rows[Binned]))
     if not (coded := [step for step in encoding.tables if isinstance(step, Coded)]):
         return Feed(products)
     codes = take(row, [step.column for step in coded])
@@ -128,7 +132,7 @@ def _feed_of_positions(inputs: Step, layer: Layer) -> Feed:
 
 def _ramp(x: Expr) -> Expr:
     """`clip(x, 0, 1)`, such that where two ramps meet, one of them has a slope."""
-    return ops.where(x < 0, 0, ops.where(x < 1, x, 1))
+    return ops.with_slope(ops.clip(x, 0, 1), x, ops.where((x >= 0) & (x < 1), 1, 0))
 
 
 def _table_rows(codes: Step, sizes: Array) -> Step:

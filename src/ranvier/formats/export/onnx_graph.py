@@ -14,9 +14,9 @@ from ranvier.formats.atomic import atomic_write
 from ranvier.formats.export import plan as steps
 from ranvier.formats.export.models import plan_of
 from ranvier.formats.export.plan import DOUBLE, SINGLE, Field, Plan, Real, Step
-from ranvier.formulas import ops
-from ranvier.formulas.expr import Expr
-from ranvier.formulas.graph import Node
+from ranvier.formulas import activations, ops
+from ranvier.formulas.expr import Expr, variable
+from ranvier.formulas.graph import Graph, Node
 from ranvier.formulas.numeric import REDUCTIONS
 
 try:
@@ -29,6 +29,7 @@ except ImportError as error:
 _IR_VERSION, _OPSETS = 10, {"": 21, "ai.onnx.ml": 4}
 _OUTPUTS = ("prediction", "probabilities")
 _INDEX = np.dtype(np.int64)
+_FEW_COLUMNS = 16
 
 _OPERATORS = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min",
@@ -47,6 +48,14 @@ def _log1p(x: Expr) -> Expr:
 
 #: The operations that ONNX lacks, in forms that stay accurate near zero.
 _REWRITES = {"log1p": _log1p, "expm1": lambda x: ops.tanh(0.5 * x) * (ops.exp(x) + 1)}
+
+#: The activations that ONNX has as one operator, by their formulas. ONNX Runtime has most in float32 only.
+_WHOLE = {
+    Graph.of(activations.get(name).formula(variable("x0")), slopes=False): operator
+    for name, operator in {
+        "relu": "Relu", "leaky_relu": "LeakyRelu", "sigmoid": "Sigmoid", "softmax": "Softmax", "gelu": "Gelu",
+    }.items()
+}  # fmt: skip
 
 
 def export_onnx(model: object, path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> None:
@@ -76,10 +85,13 @@ class _Value(NamedTuple):
 class _Printer:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        self._steps = steps.in_sequence(*filter(None, (plan.prediction, plan.probabilities)))
+        self._hidden = {step.source for step in self._steps if isinstance(step, steps.Linear)}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._bytes = 0
-        self._values: dict[tuple[Step, Real], str] = {}
+        #: Each step's value in the type that it was computed in, and then in those that it was cast to.
+        self._values: dict[Step, dict[Real, str]] = {}
         self._columns = _input_names(plan.fields) if plan.by_column else {}
         taken = set(self._columns.values())
         self._names = (name for number in count() if (name := f"v{number}") not in taken)
@@ -87,8 +99,8 @@ class _Printer:
     def model(self) -> onnx.ModelProto:
         plan = self._plan
         inputs = self._read_inputs()
-        for step in steps.in_sequence(*filter(None, (plan.prediction, plan.probabilities))):
-            self._values[step, step.dtype] = self._print(step)
+        for step in self._steps:
+            self._values[step] = {_INDEX if isinstance(step, steps.Largest) else step.dtype: self._print(step)}
         outputs = [self._output("prediction", plan.prediction, plan.labels, plan.is_flat)]
         if plan.probabilities:
             outputs.append(self._output("probabilities", plan.probabilities, [], False))
@@ -138,6 +150,12 @@ class _Printer:
         match step:
             case steps.Constant():
                 return self._constant(step.values, dtype)
+            case steps.Take() if step.width > _FEW_COLUMNS:
+                # ONNX Runtime gathers columns value by value, and rows whole.
+                columns = self._node("Transpose", self._read(step.source, dtype), perm=[1, 0])
+                return self._node(
+                    "Transpose", self._node("Gather", columns, self._constant(step.places, _INDEX)), perm=[1, 0]
+                )
             case steps.Take():
                 return self._node("Gather", self._read(step.source, dtype), self._constant(step.places, _INDEX), axis=1)
             case steps.Join():
@@ -153,13 +171,16 @@ class _Printer:
                     total = self._node("Add", total, self._node("Gather", table, rows))
                 return total
             case steps.Largest():
-                return self._cast(self._node("ArgMax", self._read(step.source, step.source.dtype), axis=1), dtype)
+                return self._node("ArgMax", self._read(step.source, step.source.dtype), axis=1)
             case steps.Formula():
                 return self._formula(step)
         return self._row
 
     def _formula(self, step: steps.Formula) -> str:
-        dtype = step.dtype
+        dtype, whole = step.dtype, _WHOLE.get(step.printable())
+        # ONNX Runtime's Sigmoid rounds small probabilities to zero, which only a hidden layer can bear.
+        if whole and dtype == SINGLE and (whole != "Sigmoid" or step in self._hidden):
+            return self._node(whole, self._read(step.operands["x0"], dtype))
 
         def in_full(value: _Value) -> str:
             if value.is_full:
@@ -186,9 +207,10 @@ class _Printer:
         return in_full(step.printable(_REWRITES).fold(visit)[0])
 
     def _read(self, step: Step, dtype: Real) -> str:
-        if (step, dtype) not in self._values:
-            self._values[step, dtype] = self._cast(self._values[step, step.dtype], dtype)
-        return self._values[step, dtype]
+        known = self._values[step]
+        if dtype not in known:
+            known[dtype] = self._cast(next(iter(known.values())), dtype)
+        return known[dtype]
 
     def _cast(self, name: str, dtype: Real) -> str:
         return self._node("Cast", name, to=helper.np_dtype_to_tensor_dtype(dtype))
