@@ -18,6 +18,14 @@ def test_help_and_version_import_nothing_heavy(start, ranvier):
     assert ranvier("--version").stdout == f"ranvier {rv.__version__}\n"
 
 
+@pytest.mark.parametrize("command", ["predict market.rvn houses.csv", "predict price.rvn houses.csv --interval 0.9"])
+def test_prediction_waits_for_no_library_that_only_training_needs(start, command):
+    output, imports = start(command, flags=["-X", "importtime"]).communicate()
+    assert len(output.splitlines()) == 301
+    packages = {line.split("|")[-1].strip().split(".")[0] for line in imports.splitlines()}
+    assert not packages & {"sklearn", "scipy", "joblib", "narwhals", "pandas", "rich"}
+
+
 def test_the_demo_predicts_real_wines_and_leaves_only_what_was_asked_for(ranvier):
     before = set(Path().iterdir())
     assert "Barolo,Barolo\nGrignolino,Grignolino\nBarbera,Barbera\n" in ranvier("demo --report demo.html").stdout

@@ -1,8 +1,10 @@
 """The commands and their options. Each imports its work when it runs, so that `--help` is quick."""
 
 import codecs
+import gc
 import io
 import math
+import os
 import signal
 import sys
 from pathlib import Path
@@ -264,4 +266,11 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Ending by exception removes temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    app(prog_name="ranvier")
+    # Most commands spend much of their time on imports. These lose a tenth each to BLAS threads that spin but never
+    # get work, to collections that find no garbage, and to one last collection at exit.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(1_000_000)
+    try:
+        app(prog_name="ranvier")
+    finally:
+        gc.freeze()

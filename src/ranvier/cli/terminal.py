@@ -1,15 +1,13 @@
-"""Results on standard output, and progress on standard error. Nothing from a file is taken as markup."""
+"""Results on standard output, and progress on standard error. Nothing from a file is taken as markup.
+
+Rich is imported only when it has something to draw, so that a script does not wait for it.
+"""
 
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Table
-from rich.text import Text
 
 from ranvier.cli.mistakes import printable
 from ranvier.cli.scores import score_rows
@@ -42,6 +40,10 @@ def show(summary: Summary, as_json: bool, *, columns: bool = True) -> None:
 
 
 def _print_table(titles: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool = False) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False, show_header=bool(titles), header_style="bold underline")
     for place, title in enumerate(titles or ("", "")):
         style = "bold" if place == numeric else "dim" if place == 2 else ""
@@ -57,10 +59,13 @@ def _print_table(titles: Sequence[str], rows: Iterable[Sequence[str]], numeric: 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[float], None]]:
     """A bar with the time left, on a terminal only. Yields a function that takes the share done."""
-    console = Console(stderr=True)
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
     columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    with Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
-    ) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=None)
         yield lambda share: bar.update(task, total=1.0, completed=share)

@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 _MISSING = {"", "?", "na", "n/a", "nan", "null", "<na>", "nat", "\\n", "***"}
 _MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+#: In every letter case, so that a million cells can be looked up as they are.
+MISSING = {"".join(letters) for word in _MISSING for letters in product(*zip(word, word.upper(), strict=True))}
 # These may be real categories, but are never numbers or dates.
-_NO_VALUE = re.compile(r"[-–—.*?_]+|none|nil|missing|unknown|n\.a\.?|n\.?d\.?")  # noqa: RUF001
+_NO_VALUE = re.compile(r"[-–—.*?_]+|none|nil|missing|unknown|n\.a\.?|n\.?d\.?", re.IGNORECASE)  # noqa: RUF001
 
 _CURRENCY = (
     r"(?:US|AU|CA|NZ|HK|MX|[ACRS])?\$|[£¥\u0e3f\u20a0-\u20c0\uffe5]|Rs\.?|[kK]r\.?|"
@@ -68,17 +71,9 @@ def fold(name: str) -> str:
     return " ".join(clean(name).casefold().split())
 
 
-def is_missing(text: str) -> bool:
-    return text.lower() in _MISSING
-
-
-def are_missing(texts: Iterable[str]) -> Iterator[bool]:
-    return map(_MISSING.__contains__, map(str.lower, texts))
-
-
 def is_no_value(text: str) -> bool:
     """Whether cleaned text stands for a missing value in a column of numbers or dates."""
-    return is_missing(text) or bool(_NO_VALUE.fullmatch(text.lower()))
+    return text in MISSING or bool(_NO_VALUE.fullmatch(text))
 
 
 def looks_like_date(text: str) -> bool:

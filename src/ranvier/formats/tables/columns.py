@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.formats.tables.cells import Number, are_missing, clean, clean_all, fold, is_no_value, read_number, shown
+from ranvier.formats.tables.cells import MISSING, Number, clean, clean_all, fold, is_no_value, read_number, shown
 from ranvier.formats.tables.database import literal
 from ranvier.formats.tables.dates import LAST_YEAR, date_sql, read_dates
 
@@ -92,9 +92,9 @@ class Column:
             unread = np.isnan(values)
             unread[unread] = [not is_no_value(texts[place]) for place in np.flatnonzero(unread).tolist()]
             return values, unread
-        values = np.array(list(map(self._level, texts)) if self.levels else texts, object)
-        blank = np.fromiter(are_missing(texts), bool, len(texts)) if self.kind == "category" else values == ""
-        values[[place for place in np.flatnonzero(blank) if values[place] not in self._spellings]] = None
+        texts = list(map(self._level, texts)) if self.levels else texts
+        blanks = (MISSING if self.kind == "category" else {""}).intersection(texts) - self._spellings
+        values = np.array([None if text in blanks else text for text in texts] if blanks else texts, object)
         return values, np.zeros(len(values), bool)
 
     def unusual(self, categories: NDArray[Any]) -> NDArray[np.bool_]:

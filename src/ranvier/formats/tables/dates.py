@@ -48,6 +48,9 @@ def date_sql(cell: str, spelling: str, last_year: int) -> str:
     spelt = f"try_strptime({text}, [{', '.join(literal(spelling + time) for time in times)}])"
     if "%y" in spelling and last_year < LAST_YEAR:
         spelt = f"{spelt} - to_centuries((year({spelt}) > {last_year:d})::INTEGER)"
+    if spelling == "%Y-%m-%d":
+        # A cast is several times as fast, and needs no zone for a date alone.
+        spelt = f"coalesce(CASE WHEN {cell} LIKE '____-__-__' THEN try_cast({cell} AS TIMESTAMP) END, {spelt})"
     iso = f"CASE WHEN regexp_matches({cell}, '^\\d{{4}}-') THEN try_cast({cell} AS TIMESTAMPTZ) END"
     # DuckDB's %Y takes 1/2/24 for the year 24. Clamping rejects such dates without a second parse.
     clamped = f"greatest(coalesce(epoch_us({spelt}), epoch_us({iso})), {_EARLIEST})"

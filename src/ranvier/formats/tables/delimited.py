@@ -16,7 +16,7 @@ from typing import TextIO
 import duckdb
 import numpy as np
 
-from ranvier.formats.tables.cells import clean, fold, is_value, shown
+from ranvier.formats.tables.cells import clean, clean_all, fold, is_value, shown
 from ranvier.formats.tables.database import cursor, literal, path_literal
 from ranvier.formats.tables.layout import TOTAL, Row, find_layout
 from ranvier.formats.tables.options import Options
@@ -29,7 +29,7 @@ MAX_ROW = 1 << 22
 # Ends each piece. DuckDB silently drops all that follows an unclosed quote, and then this is missing.
 _END = "\x1e"
 _SPACES = " "
-_QUOTED = re.compile(r'(?<![^\n,;\t| ])"(?:[^"]|""){0,10000}+"(?![^\n,;\t| ])')
+_QUOTED = re.compile(r'"(?<![^\n,;\t| ]")(?:[^"]|""){0,10000}+"(?![^\n,;\t| ])')
 
 
 class DelimitedTable(Table):
@@ -66,7 +66,7 @@ class DelimitedTable(Table):
                 raise ValueError(f"{self.name} has no row {header} near its top. Check --header-row.")
             header = places.index(header) if header else -1
         layout = find_layout(rows, self.options.names, header)
-        data = [row for row in rows[layout.first :] if not layout.stray(list(map(clean, row)))]
+        data = [row for row in rows[layout.first :] if not layout.stray(clean_all(row))]
         if layout.header and len(layout.header) < layout.width:
             # R writes no name for its column of row names.
             row_names = len({row[0] for row in data}) == len(data) >= 5
@@ -84,7 +84,7 @@ class DelimitedTable(Table):
         data = data[: sample_rows(layout.width)]
         self.sample = [[row[i] for row in data if i < len(row)] for i in range(layout.width)]
         above = [row for row in rows[: layout.first] if any(map(clean, row))]
-        if extra := [row for row in above if list(map(clean, row)) != list(layout.header or ())[-len(row) :]]:
+        if extra := [row for row in above if clean_all(row) != list(layout.header or ())[-len(row) :]]:
             example = shown(clean(" ".join(filter(None, extra[0]))))
             more = f" and {len(extra) - 1} more" * (len(extra) > 1)
             self.notes.append(f"Skipped above the data: {example}{more}")
@@ -94,7 +94,7 @@ class DelimitedTable(Table):
         if told := re.match(r'"?sep=(.)"?\n', head):
             head = head[told.end() :]
         separator = self.options.separator or (told and told[1])
-        escape = "\\" if re.search(r'[^"]\\"[^\n,;\t|"]', head) and '""' not in head else '"'
+        escape = "\\" if re.search(r'\\"(?<!"..)[^\n,;\t|"]', head) and '""' not in head else '"'
         if separator:
             return separator, escape
         # The sniffer is misled by titles, footnotes and decimal commas, so it is shown none of them.
@@ -107,6 +107,8 @@ class DelimitedTable(Table):
         if all(re.search(r"[;\t|]", line) for line in table):
             table = [re.sub(r"(?<=\d),(?=\d)", ".", line) for line in table]
         if 2 * len(table) > len(lines):
+            if len(marks := {mark for mark in ",;\t|" if any(mark in line for line in table)}) == 1:
+                return marks.pop(), escape
             for padding in ("false", "true"):
                 with self._staged("\n".join(table).encode(), b"\n") as path, cursor() as connection:
                     sniff = f"sniff_csv({path}, comment='', quote='', all_varchar=true, null_padding={padding})"

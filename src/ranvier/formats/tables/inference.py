@@ -1,17 +1,18 @@
 """Deciding what a column means from its cells."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from ranvier.formats.tables.cells import (
+    MISSING,
     Number,
     clean,
     is_currency,
-    is_missing,
     is_no_value,
     looks_like_date,
     read_number,
@@ -24,6 +25,8 @@ from ranvier.formats.tables.table import Table
 MAX_LEVELS = 10_000
 _MANY_KEYS = 500
 _ENOUGH_DISTINCT = 2_000
+_FEW_DECIMALS = 40
+_PLAIN_LINES = re.compile(r"(?:-?\d++(?:\.\d++)?(?:[eE][-+]?\d\d?)?\n|\n)*+", re.ASCII)
 _SHORT_ANSWERS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
 
 
@@ -36,7 +39,7 @@ class Survey:
 
     def __init__(self, table: Table) -> None:
         self._table, self._options = table, table.options
-        self._heads = [_values(Counter(cells)) for cells in table.sample]
+        self._heads = [_values(Counter(_telling(cells))) for cells in table.sample]
         self._numbers = [{text: read_number(text) for text in head} for head in self._heads]
         numeric = [
             numbers
@@ -169,6 +172,13 @@ class Survey:
         return f"{self._table.name}, column {shown(self._table.names[index])}"
 
 
+def _telling(cells: Sequence[str]) -> Sequence[str]:
+    """Enough of a column's first cells. Among plain numbers, a few that prove a decimal point tell all."""
+    few = cells[:_FEW_DECIMALS]
+    is_plain = _PLAIN_LINES.fullmatch("\n".join(cells) + "\n")
+    return few if is_plain and "." in _marks(map(read_number, filter(None, few))) else cells
+
+
 def _values(cells: Mapping[str, int]) -> dict[str, int]:
     """The counts of the cleaned cells that are not missing."""
     values: dict[str, int] = {}
@@ -228,7 +238,7 @@ def _category(name: str, cells: Mapping[str, int], note: str = "") -> Column:
     counts: Counter[str] = Counter()
     for cell, count in cells.items():
         # A value that occurs once among many is an identifier, which has no place in a model file.
-        if (count > 1 or len(cells) <= 100) and not is_missing(text := clean(cell)):
+        if (count > 1 or len(cells) <= 100) and (text := clean(cell)) not in MISSING:
             counts[text] += count
     levels: dict[str, str] = {}
     answers = any(set(map(str.lower, counts)) <= usual for usual in _SHORT_ANSWERS)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import median_high
 
-from ranvier.formats.tables.cells import clean, fold, is_no_value, is_value
+from ranvier.formats.tables.cells import clean_all, fold, is_no_value, is_value
 
 TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)( \(.*\))?:?\s*")
 _TOP_ROWS = 100
@@ -34,14 +34,14 @@ class Layout:
 
     def stray(self, row: Row) -> str | None:
         """What a cleaned row among the data is, if it is not data. A "total" may still be data."""
-        filled = [index for index, cell in enumerate(row) if cell]
-        if not filled:
+        if not any(row):
             return "empty row"
         names = self.header[: self.width] if self.header else ()
         if 0 < len(names) <= len(row) and all(a == b for a, b in zip(names, row, strict=False)):
             return "repeated header"
-        if len(filled) > 1 and not any(TOTAL.fullmatch(row[index]) for index in filled):
+        if len(row) - row.count("") > 1 and not any(map(TOTAL.fullmatch, row)):
             return None
+        filled = [index for index, cell in enumerate(row) if cell]
         words = [index for index in filled if not is_value(row[index]) and not is_no_value(row[index])]
         if len(words) == 1 and TOTAL.fullmatch(row[words[0]]) and len(filled) > 1:
             return "total" if words[0] in self.valued or len(filled) < self.width - self.left else None
@@ -56,7 +56,7 @@ def find_layout(raw_rows: Sequence[Row], names: Collection[str], header: int | N
         names: names that the header is expected to hold.
         header: the header's index, -1 if there is none, or None to find out.
     """
-    rows = [list(map(clean, row)) for row in raw_rows[: 3 * _TOP_ROWS]]
+    rows = [clean_all(row) for row in raw_rows[: 3 * _TOP_ROWS]]
     filled = [sum(map(bool, row)) for row in rows]
     usual = median_high([count for count in filled if count] or [0])
     full = [index for index, count in enumerate(filled) if 2 * count > usual]
