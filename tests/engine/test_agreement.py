@@ -8,7 +8,7 @@ from scipy import sparse
 
 import ranvier as rv
 import ranvier.training.trainer
-from ranvier.engine import pace
+from ranvier.engine import pace, sharing
 from ranvier.engine.native import compiler, linker, runtime
 from ranvier.engine.vector.builder import Target
 
@@ -49,11 +49,14 @@ def train(widths, rows, batch_size, dtype, kind, threads):
     return net.flat_parameters(), history.loss, history.penalty, net.predict(X, n_threads=threads)
 
 
-@pytest.mark.usefixtures("force_threads", "fenced_buffers")
-@pytest.mark.parametrize("target", ["host", "avx2", "sse2", "wide"])
-@REUSING_FIXTURES
-@given(case=CASES)
-def test_native_code_agrees_with_the_reference_and_with_itself_on_any_threads(use_target, target, case):
+@pytest.fixture
+def linked_kernels(monkeypatch):
+    kernels, load = set(), linker._kernel
+    monkeypatch.setattr(linker, "_kernel", lambda kernel, host: kernels.add(kernel) or load(kernel, host))
+    return kernels
+
+
+def assert_agreement(use_target, target, **case):
     use_target("reference")
     expected = train(**case | {"threads": 1})
     use_target(target)
@@ -62,6 +65,27 @@ def test_native_code_agrees_with_the_reference_and_with_itself_on_any_threads(us
     for ours, threaded, theirs in zip(alone, together, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=tolerance, rtol=tolerance)
         np.testing.assert_array_equal(ours, threaded)
+
+
+@pytest.mark.usefixtures("force_threads", "fenced_buffers")
+@pytest.mark.parametrize("target", ["host", "avx2", "sse2", "wide"])
+@REUSING_FIXTURES
+@given(case=CASES)
+def test_native_code_agrees_with_the_reference_and_with_itself_on_any_threads(use_target, target, case):
+    assert_agreement(use_target, target, **case)
+
+
+@pytest.mark.usefixtures("force_threads", "fenced_buffers")
+@pytest.mark.parametrize("target", ["host", "sse2", "wide"])
+@pytest.mark.parametrize(
+    ("batch_size", "dtype", "kind"),
+    [(1, "float32", "regression"), (3, "float64", "everything"), (7, "float32", "classes"),
+     (33, "float64", "sparse"), (50, "float32", "lookup"), (64, "float32", "everything")],
+)  # fmt: skip
+def test_wide_layers_split_by_units_agree_too(use_target, linked_kernels, target, batch_size, dtype, kind):
+    case = {"rows": 70, "batch_size": batch_size, "dtype": dtype, "kind": kind, "threads": 3}
+    assert_agreement(use_target, target, widths=[261, 139, 290, 131], **case)
+    assert any(kernel.kind is sharing.ByUnits for kernel in linked_kernels)
 
 
 @pytest.mark.parametrize(
@@ -73,13 +97,12 @@ def test_native_code_agrees_with_the_reference_and_with_itself_on_any_threads(us
     ],
     ids=lambda target: target.cpu,
 )
-def test_every_kernel_compiles_for_other_processors(monkeypatch, target):
-    kernels, load = set(), linker._kernel
-    monkeypatch.setattr(linker, "_kernel", lambda kernel, host: kernels.add(kernel) or load(kernel, host))
+def test_every_kernel_compiles_for_other_processors(linked_kernels, target):
+    train([3, 200, 200, 2], 8, 8, "float32", "regression", 1)
     for kind in ("classes", "lookup", "everything"):
         train([9, 5, 3], 8, 2 if kind == "classes" else 8, "float32", kind, 1)
     rv.Network(2, [rv.Dense(3, "gelu"), rv.Dense(3, lambda z: rv.ops.sin(z))], dtype="float64").jacobian([1, 2])
-    sources = [runtime.source(target), *(linker.kernel_source(kernel, target) for kernel in kernels)]
+    sources = [runtime.source(target), *(linker.kernel_source(kernel, target) for kernel in linked_kernels)]
     assert len(sources) > 15
     for source in sources:
         assert compiler.compile_object(source, target)
@@ -87,14 +110,22 @@ def test_every_kernel_compiles_for_other_processors(monkeypatch, target):
 
 @pytest.mark.parametrize("kind", ["classes", "lookup", "everything"])
 @pytest.mark.parametrize("batch_size", [1, 8])
-def test_code_specialised_in_the_middle_of_a_run_gives_the_same_bits(monkeypatch, kind, batch_size):
+def test_code_specialised_in_the_middle_of_a_run_gives_the_same_bits(monkeypatch, linked_kernels, kind, batch_size):
     case = [9, 20, 3], 90, batch_size, "float32", kind, 1
     expected = train(*case)
-    kernels, load = [], linker._kernel
-    monkeypatch.setattr(linker, "_kernel", lambda kernel, host: kernels.append(kernel) or load(kernel, host))
     monkeypatch.setattr(linker, "_ROUNDS_WORTH_COUNTING", 1)
     monkeypatch.setattr(linker, "_ROUNDS_TO_REPAY", 0)
     monkeypatch.setattr(pace, "_TRIAL_CALL", 1e-9)
     for ours, theirs in zip(train(*case), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)
-    assert any(kernel.shapes for kernel in kernels)
+    assert any(kernel.shapes for kernel in linked_kernels)
+
+
+@pytest.mark.usefixtures("force_threads")
+def test_the_way_that_a_layer_is_split_changes_no_bit(monkeypatch):
+    """Dropout above all must count a unit's place from the layer's start, not from the thread's."""
+    case = [261, 139, 290, 131], 70, 33, "float32", "everything", 3
+    by_units = train(*case)
+    monkeypatch.setattr(sharing, "_FEWEST_UNITS", 10**6)
+    for ours, by_rows in zip(by_units, train(*case), strict=True):
+        np.testing.assert_array_equal(ours, by_rows)

@@ -40,7 +40,7 @@ def gradient_pieces(blueprint: Blueprint, form: Form, rows: int) -> int:
     """How many shares a block's gradient is made in, or 0 if the activations are the less to exchange."""
     pieces = rows // _PIECE
     is_plain = form.inputs is not None and not blueprint.layers[0].sizes
-    return pieces if is_plain and pieces > 1 and pieces * blueprint.size <= 2 * rows * sum(blueprint.widths) else 0
+    return pieces if is_plain and pieces > 1 and pieces * blueprint.size <= rows * sum(blueprint.widths) else 0
 
 
 def useful_threads(blueprint: Blueprint, data: Data, blocks: Blocks, n_threads: int | None) -> int:

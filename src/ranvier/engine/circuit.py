@@ -1,7 +1,7 @@
 """Backpropagation for one block of rows: its buffers, and the stages that go forward and back through them."""
 
-from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,11 @@ from ranvier.engine.blueprint import Blueprint
 from ranvier.engine.buffers import LINE, Array, cell, constant, padded, rows_of_zeros, zeros
 from ranvier.engine.packed import Packed
 from ranvier.engine.program import Pass, Phase, Slot, Stage, Whole
+from ranvier.engine.sharing import is_wide
 from ranvier.engine.stages.apply import Apply, Noise, apply_to_units
-from ranvier.engine.stages.products import DotProducts, Ending, Product, RowDots, Transpose
+from ranvier.engine.stages.products import Ending, Product
 from ranvier.engine.stages.sparse import Accumulate, Locate, SparseProduct
+from ranvier.engine.stages.transposed import STRIP_BYTES, DotProducts, RowDots, Transpose, TransposingProduct
 from ranvier.formulas import ops
 from ranvier.formulas.calculus import couples_units, gradient
 from ranvier.formulas.expr import variable
@@ -54,9 +56,10 @@ class Circuit:
 
     def __init__(
         self, blueprint: Blueprint, parameters: Array, shape: tuple[int, ...], *, is_sparse: bool,
-        keep_sums: bool = False, noise: Noise | None = None, packs: bool = False,
+        keep_sums: bool = False, noise: Noise | None = None, packs: bool = False, threads: int = 1,
     ) -> None:  # fmt: skip
         self.blueprint, self.parameters, self.shape, self._noise = blueprint, parameters, shape, noise
+        self._threads = shape[0] if len(shape) > 1 else threads
         layers = blueprint.layers
         self.zero = zeros((padded(max(blueprint.widths), blueprint.dtype),), blueprint.dtype)
         self.levels = [
@@ -148,13 +151,7 @@ class Circuit:
             elif level in self._slopes and pullback is None:
                 factor, ending = self._slopes[level], Ending.SCALE
             for link in readers:
-                kind: type[Product] = DotProducts
-                weights = self.weights[link.layer][link.rows]
-                if self.blueprint.is_lying(link.layer):
-                    kind, weights = Product, self.weights[link.layer]
-                elif self.shape[-1] > FEW_ROWS and link[:2] not in self.packed:
-                    shape = (weights.shape[1], out.shape[-1])
-                    kind, weights = Product, self._transposed.setdefault(link[:2], zeros(shape, out.dtype))
+                kind, weights = self._way_back(link)
                 above, depth = self.deltas[link.layer + 1], constant(widths[link.layer + 1])
                 own_ending = ending if link is readers[-1] else Ending.PLAIN
                 product = kind(above, Whole(weights), start, out, factor, own_ending, depth, widths[level])
@@ -203,6 +200,22 @@ class Circuit:
         """A pass over a link's rows, cut at whole tiles, or where a transposed copy starts a cache line."""
         align = LINE // self.blueprint.dtype.itemsize if link[:2] in self._transposed | self.packed else 4
         return Pass(stages, cell(link.fan_in), align, grain or link.fan_in)
+
+    def _way_back(self, link: Link) -> tuple[Callable[..., Product], Array]:
+        """The kind of product that takes deltas back through a link, and its right operand."""
+        weights, rows = self.weights[link.layer], self.shape[-1]
+        if self.blueprint.is_lying(link.layer):
+            return Product, weights
+        if rows <= FEW_ROWS or link[:2] in self.packed:
+            return DotProducts, weights[link.rows]
+        if is_wide(self.blueprint.widths[link.layer + 1], link.fan_in, rows):
+            return partial(TransposingProduct, room=Whole(self._room)), weights[link.rows]
+        self._transposed[link[:2]] = zeros((weights.shape[1], self.deltas[link.level].shape[-1]), weights.dtype)
+        return Product, self._transposed[link[:2]]
+
+    @cached_property
+    def _room(self) -> Array:
+        return rows_of_zeros((self._threads, STRIP_BYTES // LINE, LINE // self.zero.itemsize), self.zero.dtype)
 
     def _links(self, index: int, is_sparse: bool) -> Iterator[Link]:
         layer, first = self.blueprint.layers[index], 0

@@ -17,6 +17,7 @@ from ranvier.engine.method import Method, State
 from ranvier.engine.pace import Pace
 from ranvier.engine.per_step import once_per_step
 from ranvier.engine.program import JOB, Loop, Pass, Phase, Slot, Stage, Whole, serial
+from ranvier.engine.sharing import shared
 from ranvier.engine.stages.apply import Apply, Noise
 from ranvier.engine.stages.randomness import Shuffle
 from ranvier.engine.stages.transfer import Total
@@ -43,7 +44,8 @@ class Descent:
     ) -> None:  # fmt: skip
         if method.packs:
             backend.require_bfloat16(blueprint.dtype)
-        is_guarded, pieces = (guard is not None, 0 if method.packs else gradient_pieces(blueprint, form, blocks.size))
+        is_guarded = guard is not None
+        self._pieces = pieces = 0 if method.packs else gradient_pieces(blueprint, form, blocks.size)
         threads = min(threads, pieces or threads)
         self._blueprint, self._form, self._blocks, self._threads = blueprint, form, blocks, threads
         self.progress = state.progress
@@ -57,8 +59,9 @@ class Descent:
 
         noise = Noise(method.seed, self.progress["step"], job["done"])
         circuit = Circuit(
-            blueprint, parameters, (blocks.size,), is_sparse=form.inputs is None, noise=noise, packs=method.packs
-        )
+            blueprint, parameters, (blocks.size,), is_sparse=form.inputs is None, noise=noise, packs=method.packs,
+            threads=max(threads, pieces),
+        )  # fmt: skip
         fed = form._replace(targets=None, weights=None, longest_query=0) if form.longest_query else form
         self._feed = Feed(circuit, fed, job["position"], alarm=self.progress["loss"])
         self._shuffle = Shuffle(self._feed.order, cell(0), method.seed, self.progress["epoch"], cell(-1))
@@ -207,8 +210,11 @@ class Descent:
         totals = [Total(Whole(losses), rows, cell(1.0), self._cells["batch_loss"])]
         if "weights" in self._feed.blocks:
             totals.append(Total(Whole(self._feed.blocks["weights"]), rows, cell(1.0), self._cells["batch_weight"]))
-        work = Phase([Pass(stages, rows, 4, grain_of(self._blueprint))], parallel=self._blocks.size > 4)
-        return [work, serial(*totals)], rows
+        return [*self._shared(stages, rows), serial(*totals)], rows
+
+    def _shared(self, stages: list[Stage], rows: Array) -> list[Phase]:
+        """A piece goes all the way on one thread, so with pieces nothing is split by units."""
+        return shared(stages, rows, self._blocks.size, grain_of(self._blueprint), by_units=not self._pieces)
 
     def _bookkeeping(self, method: Method, is_weighted: bool) -> tuple[Graph, Stage]:
         """The rule without its parts that are the same for all parameters, and the stage that computes those."""

@@ -6,7 +6,8 @@ from dataclasses import replace
 from ranvier.engine.buffers import Array, padded, zeros
 from ranvier.engine.program import Stage, Whole
 from ranvier.engine.stages.bfloat16 import PackAcross, PackAlong, PackedProduct
-from ranvier.engine.stages.products import Product, Transpose
+from ranvier.engine.stages.products import Product
+from ranvier.engine.stages.transposed import Transpose
 
 
 class Packed:

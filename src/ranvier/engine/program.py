@@ -58,6 +58,8 @@ class Span(NamedTuple, Generic[T]):
     first: T
     size: T
     threads: T
+    #: The unit that the arguments start at, where a stage works on only some of them.
+    first_unit: T | int = 0
 
 
 class Stage:
@@ -79,6 +81,11 @@ class Stage:
     @property
     def arguments(self) -> Mapping[str, Argument]:
         return vars(self)
+
+    @property
+    def unit_axes(self) -> Mapping[str, int]:
+        """If the stage treats each of its `width` units on its own: the axis that they lie along, by argument."""
+        return {}
 
 
 ONCE = cell(1)

@@ -14,7 +14,6 @@ from ranvier.engine.method import Method
 from ranvier.engine.program import Pass, Phase, Slot, Whole, serial
 from ranvier.engine.stages.queries import Cut, QueryLoss
 from ranvier.engine.stages.transfer import Gather, Scatter, Total
-from ranvier.engine.sweep import grain_of
 from ranvier.formulas.graph import Graph
 
 _CUT_CELLS = ("is_scored", "query", "skipped", "queries", "forward_rows", "backward_rows")
@@ -73,7 +72,7 @@ class QueryDescent(Descent):
     ) -> tuple[list[Phase], Array]:
         if method.weighs_batches:
             raise ValueError("weigh_batches does not apply to a ranking loss. Leave it off.")
-        dtype, grain, job = self._blueprint.dtype, grain_of(self._blueprint), self.job
+        dtype, job = self._blueprint.dtype, self.job
         self._seed = method.seed
         self._cut = cut = {name: cell(0) for name in _CUT_CELLS}
         self._slots = {"offsets": self._offsets, "targets": Slot(dtype), "weights": Slot(dtype)}
@@ -92,9 +91,9 @@ class QueryDescent(Descent):
         ]
         return [
             serial(Cut(self._offsets, job["first_group"], job["done"], job["position"], job["rows"], **cut)),
-            Phase([Pass(forward, cut["forward_rows"], 4, grain)]),
+            *self._shared(forward, cut["forward_rows"]),
             Phase([Pass([loss], cut["queries"])]),
-            Phase([Pass(backward, cut["backward_rows"], 4, grain)]),
+            *self._shared(backward, cut["backward_rows"]),
             serial(Total(Whole(losses), cut["queries"], cell(1.0), self._cells["batch_loss"])),
         ], cut["backward_rows"]
 

@@ -108,7 +108,7 @@ class Updates:
             if part.is_sparse:
                 passes.append(self._scatter(part, out))
             else:
-                passes.append(self._over(part, [self._gradient(part, out, out)]))
+                passes.append(self._over(part, [self._gradient(part, out, out, out)]))
         return Phase(passes)
 
     def apply(self, clip_norm: float | None, *, derive: bool) -> list[Phase]:
@@ -142,7 +142,7 @@ class Updates:
         elif not group.is_stored:
             rows = min(part.height, self._grain(part))
             inputs["summed"] = rows_of_zeros((self._threads, rows, inputs["value"].shape[1]), self._blueprint.dtype)
-            yield self._gradient(part, self._circuit.zero, inputs["summed"])
+            yield self._gradient(part, self._circuit.zero, inputs["summed"], claim=inputs["value"])
         if group.is_scaled and not self._recipe.is_clipped:
             yield self._chain_to_scales(part)
         yield self._update(part, group, inputs)
@@ -181,13 +181,12 @@ class Updates:
         decide = Apply(shorten, {"square": square}, [self._cells["clip"], square])
         return [Phase(passes), serial(self.total("norms", cell(1.0), square), decide)]
 
-    def _gradient(self, part: _Part, start: Array, out: Array) -> Stage:
+    def _gradient(self, part: _Part, start: Array, out: Array, claim: Array) -> Stage:
         if len(self._shares):
             shares = self._of(part, self._shares)
             return AddUp(shares[0], shares.strides[0], len(shares), start, out, part.width)
-        return part.product(
-            part.left.T[: part.height], Whole(part.right), start, out, out, Ending.PLAIN, self._rows, part.width
-        )
+        left, right = part.left.T[: part.height], Whole(part.right)
+        return part.product(left, right, start, out, out, Ending.PLAIN, self._rows, part.width, claim=claim)
 
     def _scatter(self, part: _Part, out: Array) -> Pass:
         (bounds, indices, values), units = self._circuit.pairs, self._blueprint.widths[part.layer + 1]

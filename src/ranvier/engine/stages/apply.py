@@ -69,6 +69,14 @@ class Apply(Stage):
     def arguments(self) -> Mapping[str, Argument]:
         return self._arguments
 
+    @property
+    def unit_axes(self) -> Mapping[str, int]:
+        template, inputs, outputs = self._variant
+        if any(node.op in REDUCTIONS for node in template.nodes) or min(outputs) < Extent.UNIT:
+            return {}
+        names = [name for name, extent in inputs if extent == Extent.UNIT]
+        return dict.fromkeys([*names, *(f"out{index}" for index in range(len(outputs)))], -1)
+
     @staticmethod
     def compute(span: Span[int], *, variant: _Variant, width: int, constants: Array, **arrays: Any) -> None:
         values = {name: arrays[name][..., :width].astype(constants.dtype) for name, _ in variant.inputs}
@@ -76,7 +84,7 @@ class Apply(Stage):
         if "noise_seed" in arrays:
             rows = (arrays["noise_rows_before"] + span.first + np.arange(span.size)).astype(np.uint64)
             keys = scramble(scramble(arrays["noise_seed"], arrays["noise_step"].astype(np.uint64)), rows)
-            bits = unit_noise(keys.astype(np.uint32)[:, None], np.arange(width, dtype=np.uint32))
+            bits = unit_noise(keys.astype(np.uint32)[:, None], np.arange(width, dtype=np.uint32) + span.first_unit)
             values["noise"] = bits.astype(constants.dtype) / NOISE_RANGE
         nodes = (Node("constant", (), constants[n.value]) if _is_lifted(n) else n for n in variant.template.nodes)
         for index, result in enumerate(variant.template._replace(nodes=tuple(nodes)).evaluate(values)):
@@ -92,7 +100,8 @@ class Apply(Stage):
             key = scramble(step_key, operands["noise_rows_before"].scalar + span.first + row).to(INT32).broadcast()
 
             def at(column: Value) -> Value:
-                bits: Value = unit_noise(key, column.to(INT32).broadcast() + code.lane_numbers(INT32))
+                units = (column + span.first_unit).to(INT32).broadcast() + code.lane_numbers(INT32)
+                bits: Value = unit_noise(key, units)
                 return bits.to(code.real) * (1 / NOISE_RANGE)
 
             return at

@@ -4,10 +4,11 @@ One kernel serves the forward pass, the backward pass and the weight gradient, w
 strides. Every element is one chain of multiply-adds in index order, whichever tile it falls in.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -20,9 +21,11 @@ from ranvier.engine.vector.values import Matrix, Pointer, Value
 MultiplyAdd: TypeAlias = Callable[[Value, Value, Value], Value]
 
 #: Terms summed per visit to a tile, so that a strip of the right operand stays in the first-level cache.
-_DEPTH_BLOCK = 128
-_WORTH_PREFETCHING = 1 << 13
-_TILE_HEIGHTS, _TILE_VECTORS, _ROW_VECTORS = (8, 4), (3, 2, 1), (8, 4, 2, 1)
+DEPTH_BLOCK = 128
+TILE_VECTORS, _ROW_VECTORS = (3, 2, 1), (8, 4, 2, 1)
+_TILE_HEIGHTS, _LOWEST_TILE = (8, 6, 4), 4
+#: Sizes of a right operand, in numbers.
+_SHARED_AND_WORTH_ASKING, _FAR = 1 << 13, 1 << 17
 
 
 class Ending(IntEnum):
@@ -70,6 +73,34 @@ def strips(code: Builder, width: Value, sizes: Sequence[int] = _ROW_VECTORS) -> 
             column.value += vectors * code.lanes
 
 
+class Strip(NamedTuple):
+    """The part of a product's right operand that one column of tiles reads: some terms of a few vectors."""
+
+    first: Value
+    last: Value
+    column: Value
+    vectors: int
+
+
+@dataclass
+class StripReader:
+    """Reads the strips of a right operand where they lie."""
+
+    code: Builder
+    right: Matrix
+
+    def read(self, strip: Strip) -> Matrix:
+        """A matrix that has the strip's vectors for each term at the start of that row."""
+        return replace(self.right, first=self.right.first + strip.column)
+
+    def ask_for_next(self, strip: Strip, row: Value, tall: int, rows: Value) -> None:
+        """Prefetch the share of the next strip that falls to the tile at `row`."""
+        share = ((strip.last - strip.first) * tall + rows - 1) // rows
+        low = strip.first + row // tall * share
+        with self.code.loop(low, (low + share).at_most(strip.last)) as term:
+            _prefetch_next(self.code, self.right.row(term) + strip.column, strip.vectors)
+
+
 @dataclass
 class Product(Stage):
     """`out = start + left @ right`, with an `Ending`. `depth` is a cell; `start` may be `out`.
@@ -86,11 +117,20 @@ class Product(Stage):
     depth: Array
     width: int
     height: int = 0
+    #: Rows like those of `out`, which it is by default. They will soon be written, so other cores must give them up.
+    claim: Array | Whole | None = None
+
+    def __post_init__(self) -> None:
+        self.claim = self.out if self.claim is None else self.claim
+
+    @property
+    def unit_axes(self) -> Mapping[str, int]:
+        return dict.fromkeys(("right", "start", "out", "factor", "claim"), -1)
 
     @staticmethod
     def compute(
         span: Span[int], *, left: Array, right: Array, start: Array, out: Array, factor: Array,
-        ending: int, depth: Array, width: int, height: int,
+        ending: int, depth: Array, width: int, height: int, **unused: Array,
     ) -> None:  # fmt: skip
         terms = span.size if height else depth[0]
         total = start[..., :width] + left[:, :terms] @ right[:terms, :width]
@@ -103,17 +143,19 @@ class Product(Stage):
     @staticmethod
     def emit(
         code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
-        factor: Matrix, ending: Value, depth: Matrix, width: Value, height: Value,
-        multiply_add: MultiplyAdd = Value.fma,
+        factor: Matrix, ending: Value, depth: Matrix, width: Value, height: Value, claim: Matrix,
+        multiply_add: MultiplyAdd = Value.fma, reader: StripReader | None = None,
     ) -> None:  # fmt: skip
         terms, rows = (height.equals(0).choose(*pair) for pair in ((depth.scalar, span.size), (span.size, height)))
-        # In a small product nothing is worth the instructions that asking ahead takes.
-        is_shared = (span.threads > 1) & (terms * width >= _WORTH_PREFETCHING)
-        tiled_rows = rows & -min(_TILE_HEIGHTS)
-        blocks = (terms + (_DEPTH_BLOCK - 1)) // _DEPTH_BLOCK
+        # What another core holds, or a far cache, is asked for ahead, unless the product is too small to repay that.
+        asks_ahead = terms * width >= (span.threads > 1).choose(code.integer(_SHARED_AND_WORTH_ASKING), _FAR)
+        # A strip that was costly to read serves all rows. Otherwise the odd ones take wider strips of their own.
+        tiled_rows = rows if reader else rows & -_LOWEST_TILE
+        source = reader or StripReader(code, right)
+        blocks = (terms + (DEPTH_BLOCK - 1)) // DEPTH_BLOCK
         block = code.variable(terms.at_least(1))
         with code.when(blocks > 1):
-            block.value = (terms + blocks - 1) // blocks
+            block.value = ((terms + blocks - 1) // blocks + (code.lanes - 1)) & -code.lanes
         with code.loop(0, terms.at_least(1), block.value) as first:
             last, is_first = (first + block.value).at_most(terms), first.equals(0)
             address = is_first.choose(start.first.address, out.first.address)
@@ -121,90 +163,44 @@ class Product(Stage):
             so_far = replace(out, first=replace(out.first, address=address), row_stride=stride)
             due = last.equals(terms).choose(ending, Ending.PLAIN)
 
-            def emit_tile(row: Value, tall: int, column: Value, vectors: int) -> None:
-                def corner(matrix: Matrix) -> list[Pointer]:
-                    top = matrix.row(row) + column
-                    return [top.moved(matrix.row_stride * step) for step in range(tall)]
+            def emit_tile(row: Value, tall: int, strip: Strip, values: Matrix) -> None:
+                # Past the end, the last row repeats.
+                may_overrun = reader is not None and tall == _LOWEST_TILE
+                steps = [(rows - row - 1).at_most(step) if may_overrun and step else step for step in range(tall)]
 
-                tile, top = Tile(code, corner(so_far), vectors), left.row(row)
+                def corner(matrix: Matrix) -> list[Pointer]:
+                    top = matrix.row(row) + strip.column
+                    return [top.moved(matrix.row_stride * step) for step in steps]
+
+                tile, top = Tile(code, corner(so_far), strip.vectors), left.row(row)
                 if tall > 1:
-                    with code.when(is_shared):
-                        # Another core holds these lines. Each tile asks for its share of the next strip.
-                        share = (block.value * tall + tiled_rows - 1) // tiled_rows
-                        low = first + row // tall * share
-                        with code.loop(low, (low + share).at_most(last)) as term:
-                            _prefetch_next(code, right.row(term) + column, vectors)
-                        for place in corner(out):
-                            _prefetch_next(code, place, vectors, to_write=True)
+                    with code.when(asks_ahead):
+                        source.ask_for_next(strip, row, tall, tiled_rows)
+                        for place in corner(claim):
+                            _prefetch_next(code, place, strip.vectors, to_write=True)
                 with code.loop(first, last) as term:
                     scalar = top.moved(term * left.column_stride)
-                    tile.add(
-                        [scalar.moved(left.row_stride * step) for step in range(tall)],
-                        right.row(term) + column,
-                        multiply_add,
-                    )
-                _end(code, due, list(tile.elements(corner(factor))))
+                    tile.add([scalar.moved(left.row_stride * step) for step in steps], values.row(term), multiply_add)
+                finish(code, due, list(tile.elements(corner(factor))))
                 for total, place in tile.elements(corner(out)):
                     place[0] = total.value
 
             with code.when(tiled_rows > 0):
-                for column, vectors in strips(code, width, _TILE_VECTORS):
-                    row = code.variable(0)
-                    for tall in _TILE_HEIGHTS:
-                        if (tall + 1) * vectors < code.target.registers:
-                            with code.loop(row.value, tiled_rows - (tall - 1), tall) as top:
-                                emit_tile(top, tall, column, vectors)
-                                row.value = top + tall
-            with code.loop(tiled_rows, rows) as lone:
-                for column, vectors in strips(code, width):
-                    emit_tile(lone, 1, column, vectors)
-
-
-class DotProducts(Product):
-    """`Product` with `right` transposed, for so few rows that making a transposed copy would not pay."""
-
-    @staticmethod
-    def compute(span: Span[int], *, right: Array, **others: Array) -> None:  # type: ignore[override]
-        Product.compute(span, right=right.T, **others)  # type: ignore[arg-type]
-
-    @staticmethod
-    def emit(
-        code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
-        factor: Matrix, ending: Value, depth: Matrix, width: Value, **unused: object,
-    ) -> None:  # fmt: skip
-        terms = depth.scalar
-        with code.loop(0, span.size) as row, code.loop(0, width, code.lanes) as column:
-            dots = _dots(code, left.row(row), _square(code, right, column, width), terms)
-            result = code.variable(start.row(row).vector(column) + dots)
-            _end(code, ending, [(result, factor.row(row) + column)])
-            out.row(row)[column] = result.value
-
-
-@dataclass
-class RowDots(Stage):
-    """`out[:, 0] = start[0] + rows @ weights`, for one unit: the lanes take its `depth` inputs."""
-
-    rows: Array
-    weights: Whole
-    start: Whole
-    out: Array
-    depth: int
-
-    @staticmethod
-    def compute(span: Span[int], *, rows: Array, weights: Array, start: Array, out: Array, depth: int) -> None:
-        out[:, 0] = start[0] + rows[:, :depth] @ weights[:depth]
-
-    @staticmethod
-    def emit(
-        code: Builder, span: Span[Value], *, rows: Matrix, weights: Matrix, start: Matrix, out: Matrix, depth: Value
-    ) -> None:  # fmt: skip
-        bias, whole = start.scalar.broadcast(), span.size & -code.lanes
-        with code.loop(0, whole, code.lanes) as row:
-            sums = bias + _dots(code, weights.first, [rows.row(row + step) for step in range(code.lanes)], depth)
-            for step in range(code.lanes):
-                out.row(row + step)[0] = sums.lane(step)
-        with code.loop(whole, span.size) as row:
-            out.row(row)[0] = (bias + _dots(code, weights.first, [rows.row(row)], depth)).lane(0)
+                for column, vectors in strips(code, width, TILE_VECTORS):
+                    strip, done = Strip(first, last, column, vectors), code.integer(0)
+                    values = source.read(strip)
+                    tall = next(tall for tall in _TILE_HEIGHTS if (tall + 1) * vectors < code.target.registers)
+                    if tall > _LOWEST_TILE:
+                        done = tiled_rows - tiled_rows % math.lcm(tall, _LOWEST_TILE)
+                        with code.loop(0, done, tall) as row:
+                            emit_tile(row, tall, strip, values)
+                    with code.loop(done, tiled_rows, _LOWEST_TILE) as row:
+                        emit_tile(row, _LOWEST_TILE, strip, values)
+            if reader is None:
+                with code.loop(tiled_rows, rows) as lone:
+                    for column, vectors in strips(code, width):
+                        strip = Strip(first, last, column, vectors)
+                        emit_tile(lone, 1, strip, source.read(strip))
 
 
 @dataclass
@@ -240,48 +236,7 @@ class AddUp(Stage):
                     place[0] = total.value
 
 
-@dataclass
-class Transpose(Stage):
-    """Copy the rows in hand into the columns of `out`. They must start at a multiple of a vector."""
-
-    source: Array
-    out: Whole
-    width: int
-
-    @staticmethod
-    def compute(span: Span[int], *, source: Array, out: Array, width: int) -> None:
-        out[:width, span.first : span.first + span.size] = source[:, :width].T
-
-    @staticmethod
-    def emit(code: Builder, span: Span[Value], *, source: Matrix, out: Matrix, width: Value) -> None:
-        with code.loop(0, span.size, code.lanes) as row:
-            sources = _square(code, source, row, span.size)
-            with code.loop(0, width, code.lanes) as column:
-                vectors = [pointer.vector(column) for pointer in sources]
-                for bit in reversed(range(code.lanes.bit_length() - 1)):
-                    for low in (lane for lane in range(code.lanes) if not lane & 1 << bit):
-                        high = low | 1 << bit
-                        vectors[low], vectors[high] = _exchange(vectors[low], vectors[high], 1 << bit)
-                corner = out.row(column) + (span.first + row)
-                for step, vector in enumerate(vectors):
-                    corner.moved(out.row_stride * step)[0] = vector
-
-
-def _dots(code: Builder, vector: Pointer, sources: list[Pointer], terms: Value) -> Value:
-    """In each lane, the dot product with one of `sources`: one for each lane, or a single one for all."""
-    sums = [code.variable(code.splat(0)) for _ in sources]
-    with code.loop(0, terms, code.lanes) as term:
-        factors = vector.vector(term)
-        for total, source in zip(sums, sources, strict=True):
-            total.value = factors.fma(source.vector(term), total.value)
-    vectors = [total.value for total in sums]
-    for bit in range(code.lanes.bit_length() - 1):
-        pairs = (_exchange(a, b, 1 << bit) for a, b in zip(vectors[::2], vectors[1::2] or vectors, strict=True))
-        vectors = [low + high for low, high in pairs]
-    return vectors[0]
-
-
-def _end(code: Builder, ending: Value, elements: list[tuple[Variable, Pointer]]) -> None:
+def finish(code: Builder, ending: Value, elements: list[tuple[Variable, Pointer]]) -> None:
     with code.when(ending.equals(Ending.SCALE)):
         for total, factor in elements:
             total.value *= factor.vector(0)
@@ -297,16 +252,3 @@ def _prefetch_next(code: Builder, strip: Pointer, vectors: int, *, to_write: boo
     size = vectors * code.target.vector_bytes
     for offset in range(2 * size - 1, size - 1, -LINE):
         code.prefetch(strip.moved(offset), to_write=to_write)
-
-
-def _square(code: Builder, matrix: Matrix, first: Value, rows: Value) -> list[Pointer]:
-    """As many rows as a vector has lanes. Past the end, the last row repeats into lanes that are padding."""
-    return [matrix.row((first + step).at_most(rows - 1)) for step in range(code.lanes)]
-
-
-def _exchange(a: Value, b: Value, size: int) -> tuple[Value, Value]:
-    """One round of a transposition: `a`'s odd groups of `size` lanes trade places with `b`'s even ones."""
-    lanes = a.type.lanes
-    low = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
-    high = [lanes + lane if lane & size else lane + size for lane in range(lanes)]
-    return a.shuffle(b, low), a.shuffle(b, high)
