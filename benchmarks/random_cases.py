@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from benchmarks.contest import PEERS, contest
+from benchmarks.contest import contest, fastest
 from benchmarks.timing import describe_machine, geometric_mean, print_table
 from benchmarks.workloads import Workload
 
@@ -13,7 +13,9 @@ LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson", "bi
 OPTIMIZERS = ["adam", "sgd", "momentum", "rmsprop"]
 #: A case is drawn again if one epoch would keep the slower peers for long, or a whole batch fill memory.
 MAX_FLOPS, MAX_STEPS, MAX_VALUES = 2e10, 1_500, 1e8
-SECONDS = 0.15
+SECONDS, MORE_TURNS = 0.08, 1
+PEERS = ["scikit-learn", "PyTorch", "JAX", "ONNX Runtime"]
+SPEEDS = ("rows_per_second", "predicted_per_second")
 
 
 def draw(random):
@@ -57,28 +59,25 @@ def main(seed, count):
     random, rows = np.random.default_rng(seed), []
     for _ in range(count):
         workload = draw(random)
-        results = contest(workload, SECONDS, time_prediction=True, peers=[peer for peer in PEERS if peer != "FANN"])
-        ours, estimator = results.pop("Trainer"), results.pop("estimator", None)
-        if not ours.error_after < ours.error_before:
+        results = contest(workload, SECONDS, True, PEERS, MORE_TURNS)
+        if not results["Trainer"].error_after < results["Trainer"].error_before:
             print(f"Ranvier's error did not fall on {workload}", file=sys.stderr)
-        trainer = max(results, key=lambda name: results[name].rows_per_second)
-        fit, predict = (results[trainer].rows_per_second, max(each.predicted_per_second for each in results.values()))
-        ratios = [ours.rows_per_second / fit, ours.predicted_per_second / predict]
-        ratios += (
-            [estimator.rows_per_second / fit, estimator.predicted_per_second / predict] if estimator else [None] * 2
-        )
-        rows.append([workload.name, workload.batch_size, workload.rows, describe(workload), trainer, *ratios])
+        rivals = [fastest(results, speed) for speed in SPEEDS]
+        ratios = [
+            getattr(results[ours], speed) / getattr(results[rival], speed) if ours in results else None
+            for ours in ("Trainer", "estimator")
+            for speed, rival in zip(SPEEDS, rivals, strict=True)
+        ]
+        rows.append([workload.name, workload.batch_size, workload.rows, describe(workload), ", ".join(rivals), *ratios])
         print(*rows[-1], file=sys.stderr, flush=True)
-    rows.sort(key=lambda row: row[5])
-    columns = [[ratio for ratio in column if ratio] or [np.nan] for column in list(zip(*rows, strict=True))[5:]]
+    rows.sort(key=lambda row: min(filter(None, row[5:])))
+    columns = [list(filter(None, column)) or [np.nan] for column in list(zip(*rows, strict=True))[5:]]
     rows += [
         [name, *[None] * 4, *map(summary, columns)]
         for name, summary in (("geometric mean", geometric_mean), ("worst", min))
     ]
-    print_table(
-        ["Layers", "Batch", "Rows", "Settings", "Fastest peer", "Trainer", "Network.predict", "MLP fit", "MLP predict"],
-        rows,
-    )
+    header = ["Layers", "Batch", "Rows", "Settings", "Fastest peers"]
+    print_table([*header, "Trainer", "Network.predict", "MLP fit", "MLP predict"], rows)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,11 @@ import sys
 
 from benchmarks import chart
 from benchmarks.ceiling import flops_per_core
-from benchmarks.contest import PEERS, contest
+from benchmarks.contest import PEERS, contest, fastest
 from benchmarks.timing import describe_machine, geometric_mean, print_table
 from benchmarks.workloads import WORKLOADS
 from ranvier.engine.machine import cpu_allowance
 
-#: After the first turn, the fastest peer and Ranvier take more, so that a shared machine's bad spell cannot decide.
 SECONDS, MORE_TURNS = 0.4, 3
 
 
@@ -20,18 +19,12 @@ def main(names, chart_path):
     rows, ratios, panels = [], [], {}
     for name in names:
         workload = WORKLOADS[name]
-        results = contest(workload, SECONDS)
-        for _ in range(MORE_TURNS):
-            rival = max(PEERS.keys() & results, key=results.get)
-            results |= {
-                each: max(result, results[each]) for each, result in contest(workload, SECONDS, peers=[rival]).items()
-            }
+        results = contest(workload, SECONDS, more_turns=MORE_TURNS)
         for contestant, result in results.items():
             if not result.error_after < 0.95 * result.error_before:
                 sys.exit(f"{contestant} did not learn {name}: {result}")
         speeds = {contestant: result.rows_per_second / 1e3 for contestant, result in results.items()}
-        fastest = max(speeds.get(peer, 0) for peer in PEERS)
-        ratios.append([speeds["Trainer"] / fastest, speeds["estimator"] / fastest])
+        ratios.append([speeds[each] / speeds[fastest(results)] for each in ("Trainer", "estimator")])
         share = f"{speeds['Trainer'] * 1e3 * workload.flops_per_row / ceiling:.0%}"
         figures = [speeds.get(each) for each in (*PEERS, "Trainer", "estimator")]
         shown = {peer: speeds[peer] for peer in PEERS if peer in speeds} | {"Ranvier": speeds["Trainer"]}

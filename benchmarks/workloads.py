@@ -1,13 +1,15 @@
 """What the training benchmarks train, and the one way that every contestant is timed on it."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+
+from benchmarks.timing import side_by_side
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,12 @@ class Result(NamedTuple):
     error_before: float
     error_after: float
     #: For predicting all the rows.
-    predicted_per_second: float | None = None
+    predicted_per_second: float = 0.0
+
+    def best_with(self, other):
+        return max(self, other)._replace(
+            predicted_per_second=max(self.predicted_per_second, other.predicted_per_second)
+        )
 
 
 def measure(workload, train, predict, seconds, untrained=None, time_prediction=False):
@@ -92,8 +99,12 @@ def measure(workload, train, predict, seconds, untrained=None, time_prediction=F
     if epochs > 2:  # a first estimate is too low where a call has a fixed cost
         epochs = max(1, int(epochs * seconds / _timed(train, epochs)))
     times = [first] if first > 3 * seconds else [_timed(train, epochs) / epochs for _ in range(3)]
-    predicted = workload.rows / min(_timed(predict, X) for _ in range(3)) if time_prediction else None
+    predicted = predicted_per_second(workload, predict) if time_prediction else 0.0
     return Result(workload.rows / min(times), before, workload.error(predict(X[:2000])), predicted)
+
+
+def predicted_per_second(workload, predict):
+    return workload.rows / side_by_side({"all rows": partial(predict, workload.data()[0])}, at_least=0.02)["all rows"]
 
 
 def _timed(function, argument):

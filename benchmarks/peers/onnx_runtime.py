@@ -1,0 +1,50 @@
+"""ONNX Runtime, which only predicts. Its graph has a Gemm and the activation's own operator for each layer."""
+
+from itertools import pairwise
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+
+from benchmarks.workloads import Result, predicted_per_second
+from ranvier.engine.machine import cpu_allowance
+
+_OPERATORS = {
+    "identity": "Identity", "relu": "Relu", "leaky_relu": "LeakyRelu", "sigmoid": "Sigmoid", "tanh": "Tanh",
+    "elu": "Elu", "selu": "Selu", "gelu": "Gelu", "mish": "Mish", "softplus": "Softplus", "softmax": "Softmax",
+    "exp": "Exp",
+}  # fmt: skip
+
+
+def run(workload, seconds, time_prediction=True):
+    if workload.sparse_values:
+        return None
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cpu_allowance()
+    # Its idle threads would otherwise go on spinning while the others are timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        session = onnxruntime.InferenceSession(_model(workload).SerializeToString(), options)
+    except NoKernel:  # many operators have none for float64
+        return None
+    return Result(0.0, np.nan, np.nan, predicted_per_second(workload, lambda X: session.run(None, {"0": X})))
+
+
+def _model(workload):
+    random, nodes, tensors = np.random.default_rng(0), [], []
+    activations = [workload.activation] * (len(workload.widths) - 2) + [workload.last_activation]
+    for index, ((fan_in, units), activation) in enumerate(zip(pairwise(workload.widths), activations, strict=True)):
+        sums, out = f"sums{index}", str(index + 1)
+        for name, shape in ((f"weights{index}", (fan_in, units)), (f"biases{index}", units)):
+            tensors.append(numpy_helper.from_array(random.standard_normal(shape, workload.dtype) / fan_in**0.5, name))
+        nodes.append(helper.make_node("Gemm", [str(index), f"weights{index}", f"biases{index}"], [sums]))
+        if activation == "silu":
+            nodes.append(helper.make_node("Sigmoid", [sums], [f"gate{index}"]))
+            nodes.append(helper.make_node("Mul", [sums, f"gate{index}"], [out]))
+        else:
+            nodes.append(helper.make_node(_OPERATORS[activation], [sums], [out]))
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(workload.dtype))
+    ends = [[helper.make_tensor_value_info(name, element, [None, None])] for name in ("0", out)]
+    graph = helper.make_graph(nodes, "network", *ends, tensors)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
