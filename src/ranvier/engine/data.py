@@ -110,7 +110,7 @@ def as_numbers(values: object, name: str) -> Array:
         if array.dtype.kind in "fiuOUS":
             with np.errstate(over="ignore"):
                 return array.astype(np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
 
