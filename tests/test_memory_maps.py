@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import ranvier as rv
 from ranvier.engine import pace
-from ranvier.estimators.mlp import validation
+from ranvier.estimators.mlp import examples
 from ranvier.training import windows
 from tests.support import peak_memory, regression, small_network
 
@@ -98,7 +98,7 @@ def test_an_estimator_learns_the_same_from_a_file_as_from_memory(mapped, kind, d
 @pytest.mark.parametrize("early_stopping", [False, True])
 @pytest.mark.parametrize("is_large", [False, True])
 def test_an_estimator_does_not_copy_a_file(monkeypatch, mapped, kind, early_stopping, is_large):
-    monkeypatch.setattr(validation, "_COPIED_AT_ONCE", 1 << 16)
+    monkeypatch.setattr(examples, "_COPIED_AT_ONCE", 1 << 16)
     if is_large:
         make_large(monkeypatch, piece=1 << 14, window=1 << 20)
     X = mapped(np.random.default_rng(0).integers(2, size=(40_000, 1000), dtype=np.uint8))

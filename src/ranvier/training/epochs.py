@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
 from ranvier.engine.descent import Descent
 from ranvier.training.divergence import UNDEFINED, DivergenceError, SafePoint, data_advice, has_run_away, is_sound
@@ -46,6 +47,18 @@ def descend(trainer: "Trainer", data: Data, run: Run, order: Order | None) -> No
         descent.release()
 
 
+def _orders_ahead(order: Callable[[int], ArrayLike], epoch: int, most: int) -> Array:
+    """A row for `epoch`, and for as many after it as are small enough. `order` may reuse the array that it returns."""
+    first = np.asarray(order(epoch))
+    later = range(epoch + 1, epoch + min(most, _ORDERED_AHEAD // max(1, first.size)))
+    if not later:
+        return first[None]
+    orders = [first.copy(), *(np.array(order(each)) for each in later)]
+    if len({each.shape for each in orders}) > 1:
+        raise ValueError("The orders of all epochs in one fit must have the same length.")
+    return np.array(orders)
+
+
 class _Epochs:
     def __init__(self, trainer: "Trainer", descent: Descent, run: Run, order: Order | None) -> None:
         self._trainer, self._descent, self._run, self._order = trainer, descent, run, order
@@ -81,12 +94,8 @@ class _Epochs:
     def _advance(self, epochs: int) -> None:
         epoch = self._epoch.item()
         if callable(self._order) and epoch >= self._ordered_until:
-            orders = [np.array(self._order(epoch))]
-            ahead = range(epoch + 1, epoch + min(epochs, _ORDERED_AHEAD // max(1, orders[0].size)))
-            orders += [np.array(self._order(later)) for later in ahead]
-            if len({order.shape for order in orders}) > 1:
-                raise ValueError("The orders of all epochs in one fit must have the same length.")
-            self._descent.follow(np.array(orders))
+            orders = _orders_ahead(self._order, epoch, epochs)
+            self._descent.follow(orders)
             self._ordered_until = epoch + len(orders)
         self._descent.advance(epochs, self._run.seconds_left, self._run.target_loss)
 

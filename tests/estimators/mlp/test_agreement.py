@@ -124,3 +124,9 @@ def test_sparse_labels_give_sparse_predictions():
 def test_a_single_class_is_always_predicted():
     X, _ = problem("binary")
     assert_same_model(*(mlp.fit(X, ["only"] * len(X)) for mlp in pair("binary", max_iter=1)), X)
+
+
+@pytest.mark.parametrize("rows", [3000, 40_000])
+def test_a_set_that_is_shuffled_natively_is_taken_in_the_same_order(rows):
+    X, y = problem("regression", rows)
+    assert_same_model(*(mlp.fit(X, y) for mlp in pair("regression", max_iter=3)), X)

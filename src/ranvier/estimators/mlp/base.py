@@ -16,11 +16,11 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp.divergence import MLPDivergenceError
+from ranvier.estimators.mlp.examples import Examples, row_order, split
 from ranvier.estimators.mlp.model import SPARSE_FORMATS
 from ranvier.estimators.mlp.monitor import Monitor, loss_divisor, open_curves
 from ranvier.estimators.mlp.online import Online
-from ranvier.estimators.mlp.trainable import Trainable, row_order
-from ranvier.estimators.mlp.validation import Examples, split
+from ranvier.estimators.mlp.trainable import Trainable
 from ranvier.training.divergence import DivergenceError, SafePoint
 from ranvier.training.examples import is_mapped
 from ranvier.training.history import History

@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp.base import BaseMLP, Encoder, learns_in_parts
-from ranvier.estimators.mlp.validation import Examples
+from ranvier.estimators.mlp.examples import Examples
 from ranvier.formulas import losses
 from ranvier.network import Network
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sklearn.metrics import get_scorer
 
 from ranvier.engine.buffers import Array
-from ranvier.estimators.mlp.validation import Examples
+from ranvier.estimators.mlp.examples import Examples
 from ranvier.formulas.losses import SquaredError
 from ranvier.training.lbfgs import LBFGS
 from ranvier.training.run import asks_to_stop

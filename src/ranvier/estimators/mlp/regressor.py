@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import as_numbers
 from ranvier.estimators.mlp.base import BaseMLP, Encoder, learns_in_parts
-from ranvier.estimators.mlp.validation import Examples
+from ranvier.estimators.mlp.examples import Examples
 from ranvier.formulas import activations, losses
 from ranvier.formulas.optimizers import Optimizer
 from ranvier.network import Network

@@ -6,20 +6,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.utils import check_random_state
 
-from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp import weights
 from ranvier.estimators.mlp.model import MLPModel
 from ranvier.estimators.mlp.monitor import RECORDS
 from ranvier.estimators.mlp.online import Online
-from ranvier.estimators.mlp.validation import Examples
 from ranvier.formulas import losses
 from ranvier.formulas.losses import LossLike
 from ranvier.formulas.optimizers import Optimizer
 from ranvier.network import Network
-from ranvier.training.epochs import Order
-from ranvier.training.examples import is_mapped
 from ranvier.training.trainer import Trainer
-from ranvier.training.windows import WindowShuffle, is_large
 
 
 class Trainable(MLPModel):
@@ -108,19 +103,3 @@ def _rewind(trainer: Trainer) -> None:
         slot[...] = value
     trainer.state.progress.fill(0)
     trainer.learning_rate = rule.learning_rate
-
-
-def row_order(examples: Examples, shuffles: bool, random: np.random.RandomState) -> Order | None:
-    """As in scikit-learn, each epoch's order is a shuffle of the one before; but a large file is read in pieces."""
-    X, chosen = examples.X, examples.chosen
-    if not shuffles:
-        return None if chosen is None else lambda epoch: chosen
-    if is_mapped(X) and is_large(X):
-        return WindowShuffle(X, int(random.randint(2**31)), chosen)
-    order = np.arange(examples.rows) if chosen is None else chosen.copy()
-
-    def shuffle(epoch: int) -> Array:
-        random.shuffle(order)
-        return order
-
-    return shuffle

@@ -1,4 +1,4 @@
-"""The rows that a fit trains on, and those that it is judged on."""
+"""The rows of a fit: which it trains on, in what order, and which it is judged on."""
 
 from collections.abc import Callable
 from tempfile import TemporaryFile
@@ -9,7 +9,10 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import _safe_indexing
 
 from ranvier.engine.buffers import Array
-from ranvier.training.windows import is_large
+from ranvier.engine.permutation import reshuffler
+from ranvier.training.epochs import Order
+from ranvier.training.examples import is_mapped
+from ranvier.training.windows import WindowShuffle, is_large
 
 #: Bytes that are copied from one file to another at a time.
 _COPIED_AT_ONCE = 1 << 24
@@ -39,6 +42,17 @@ class Examples(NamedTuple):
     def take(self, rows: Array) -> "Examples":
         parts: list[Any] = [None if part is None else _safe_indexing(part, rows) for part in self]
         return Examples(*parts)
+
+
+def row_order(examples: Examples, shuffles: bool, random: np.random.RandomState) -> Order | None:
+    """As in scikit-learn, each epoch's order is a shuffle of the one before; but a large file is read in pieces."""
+    X, chosen = examples.X, examples.chosen
+    if not shuffles:
+        return None if chosen is None else lambda epoch: chosen
+    if is_mapped(X) and is_large(X):
+        return WindowShuffle(X, int(random.randint(2**31)), chosen)
+    shuffle = reshuffler(np.arange(examples.rows) if chosen is None else chosen, random)
+    return lambda epoch: shuffle()
 
 
 #: From examples to the classes that a split keeps in proportion, if any.
