@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ranvier.formats.tables import Options, UnknownName, delimited, open_table, read_table
+from ranvier.formats.tables import Options, UnknownName, delimited, open_table, querying, read_table
 
 CLEAN = """town,sold,area,rooms,price
 Zürich,2024-01-31,1234.5,3,100
@@ -263,6 +263,12 @@ def test_a_last_row_that_only_resembles_totals_is_data(read, end):
 def test_blank_lines_are_counted_unless_quoted_or_last(read):
     assert read("x,y\n\n1,a\n\n\n3,c\n\n").skipped == {"empty row": 3}
     assert read('x,y\n1,"a\n\nb"\n\n3,c\n\n\n').skipped == {"empty row": 1}
+
+
+def test_a_file_of_plain_numbers_is_parsed_once(read, monkeypatch):
+    queries, fetch = [], querying._fetch
+    monkeypatch.setattr(querying, "_fetch", lambda *query: queries.append(query) or fetch(*query))
+    assert (read("x,y\n1.5,2\n,3\n").lists, len(queries)) == ({"x": [1.5, None], "y": [2, 3]}, 1)
 
 
 def test_one_column_may_hold_decimal_commas(read):

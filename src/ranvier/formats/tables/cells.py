@@ -82,7 +82,7 @@ def looks_like_date(text: str) -> bool:
 
 def read_number(text: str) -> Number | None:
     """Cleaned text as a number, such as `-.17`, `1,704`, `1 234,5 €`, `45%` or an accountant's `(12)`."""
-    if text.isdecimal():
+    if text.removeprefix("-").isdecimal():
         return Number(float(text), float(text), "")
     if _PLAIN.fullmatch(text):
         return Number(float(text), None, "")

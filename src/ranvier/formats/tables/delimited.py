@@ -131,13 +131,16 @@ class DelimitedTable(Table):
         cells = [f"c{index}" for index in range(self._cells)]
         wanted = [Wanted(cells[i], column.sql, self.sample[i]) for i, column in requests]
         suspect, content = self._suspect_sql(cells, last), text.encode()
-        with self._staged(content, f"\n{_END}\n".encode()) as path:
+        # In the spare last cell, where no column's SQL meets it and asks for a second reading.
+        end = f"\n{self._delimiter * (self._cells - 1)}{_END}\n"
+        size = len(content) + len(end.encode()) + 64
+        with self._staged(content, end.encode()) as path:
             source = (
                 f"read_csv({path}, auto_detect=false, header=false, hive_partitioning=false, parallel=false, "
                 f"columns={{{', '.join(f'{cell}: VARCHAR' for cell in cells)}}}, new_line='\\n', "
                 f"delim={literal(self._delimiter)}, quote='\"', escape={literal(self._escape)}, "
-                f"null_padding=true, nullstr='\x1f', max_line_size={len(content) + 64}, "
-                f"buffer_size={len(content) + 64})"
+                f"null_padding=true, nullstr='\x1f', max_line_size={size}, "
+                f"buffer_size={size})"
             )
             try:
                 *columns, flags = query_cells(source, [*wanted, Wanted("", lambda _: suspect)])
@@ -154,7 +157,9 @@ class DelimitedTable(Table):
         kept = np.delete(np.arange(len(flags) - 1), list(strays))
         taken = kept if strays else slice(-1)
         place = partial(self._where_kept, number, sorted(strays))
-        skipped = Counter(strays.values()) + Counter({"empty row": self._blank_lines(text, last)})
+        skipped = Counter(strays.values())
+        if content.count(b"\n") + (not text.endswith("\n")) > len(flags) - 1:
+            skipped += Counter({"empty row": self._blank_lines(text, last)})
         return Block([column.take(taken) for column in columns], place, skipped)
 
     def _blank_lines(self, text: str, last: bool) -> int:
@@ -182,7 +187,7 @@ class DelimitedTable(Table):
             named = max(range(width), key=lambda index: bool(layout.header and layout.header[index]))
             cell, name = cells[named], literal(layout.header[named])
             tests.append(f"CASE WHEN contains({cell}, {name}) THEN trim({cell}) = {name} END")
-        return f"CASE WHEN c0 = '{_END}' THEN 2 WHEN {' OR '.join(tests)} THEN 1 ELSE 0 END::TINYINT"
+        return f"CASE WHEN {cells[-1]} = '{_END}' THEN 2 WHEN {' OR '.join(tests)} THEN 1 ELSE 0 END::TINYINT"
 
     def _strays(self, piece: int, suspects: dict[int, tuple[str | None, ...]], end: int) -> dict[int, str]:
         """Which of the suspect records are not data, and what they are. `end` counts the file's last."""

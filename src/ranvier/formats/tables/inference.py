@@ -25,8 +25,8 @@ from ranvier.formats.tables.table import Table
 MAX_LEVELS = 10_000
 _MANY_KEYS = 500
 _ENOUGH_DISTINCT = 2_000
-_FEW_DECIMALS = 40
-_PLAIN_LINES = re.compile(r"(?:-?\d++(?:\.\d++)?(?:[eE][-+]?\d\d?)?\n|\n)*+", re.ASCII)
+_FEW_NUMBERS = 16
+_PLAIN_LINES = re.compile(r"(?:-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][-+]?\d\d?)?\n)*+", re.ASCII)
 _SHORT_ANSWERS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
 
 
@@ -173,10 +173,12 @@ class Survey:
 
 
 def _telling(cells: Sequence[str]) -> Sequence[str]:
-    """Enough of a column's first cells. Among plain numbers, a few that prove a decimal point tell all."""
-    few = cells[:_FEW_DECIMALS]
-    is_plain = _PLAIN_LINES.fullmatch("\n".join(cells) + "\n")
-    return few if is_plain and "." in _marks(map(read_number, filter(None, few))) else cells
+    """Enough of a column's first cells. A few plain numbers tell all, if they are whole or prove a decimal point."""
+    filled = list(filter(None, cells))
+    if not filled or not _PLAIN_LINES.fullmatch(lines := "\n".join(filled) + "\n"):
+        return cells
+    few = [*filled[:: len(filled) // _FEW_NUMBERS + 1], min(filled, key=len), max(filled, key=len)]
+    return few if "." not in lines or _marks(map(read_number, few)) else cells
 
 
 def _values(cells: Mapping[str, int]) -> dict[str, int]:
