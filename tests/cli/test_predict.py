@@ -92,7 +92,7 @@ def test_a_model_saved_from_python_works_too(ranvier, houses, kind):
             X, houses["price"]
         )
     else:
-        X = houses[["id", "town", "sold", "area"]]
+        X = houses[["id", "town", "sold", "area"]].assign(large=houses["rooms"] > 3)
         model = rv.TabularRegressor(hidden_layer_sizes=(4,)).fit(X, houses["price"])
     rv.save(model, "python.rvn")
     pd.DataFrame(X).assign(price=houses["price"]).to_csv("test.csv", index=False)
@@ -102,6 +102,13 @@ def test_a_model_saved_from_python_works_too(ranvier, houses, kind):
     found = ranvier("evaluate python.rvn test.csv -t price --json").json
     assert found["metrics"]["mae"] == pytest.approx(metrics.mean_absolute_error(houses["price"], expected))
     assert "regression" in ranvier("info python.rvn").stdout
+
+
+def test_a_threshold_at_the_end_of_a_pipeline_is_kept(ranvier, houses):
+    X, last = houses[["area", "rooms"]], rv.TabularClassifier(hidden_layer_sizes=(4,), threshold=0.9, random_state=0)
+    rv.save(model := make_pipeline(StandardScaler(), last).fit(X, houses["market"]), "python.rvn")
+    assert ranvier("predict python.rvn houses.csv").frame["prediction"].tolist() == model.predict(X).tolist()
+    assert ranvier("info python.rvn --json").json["threshold"] == 0.9
 
 
 @pytest.mark.parametrize(("name", "options"), [("m.onnx", {}), ("m.h", {"prefix": "house", "dtype": "float64"})])

@@ -1,12 +1,9 @@
 import os
-import subprocess
-import sys
 
 import pytest
 
 from ranvier.formats.atomic import atomic_write
-
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
+from tests.formats.processes import posix, run_python
 
 
 @pytest.fixture
@@ -17,10 +14,8 @@ def earlier(tmp_path):
 
 
 def write_in_another_process(path, prelude, body):
-    code = f"import os, resource, sys\nfrom ranvier.formats.atomic import atomic_write\n{prelude}\n"
-    code += f"with atomic_write(sys.argv[1]) as file:\n    file.write(bytes(100_000)); {body}"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    return subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, env=environment)
+    code = f"import os, resource\nfrom ranvier.formats.atomic import atomic_write\n{prelude}\n"
+    return run_python(f"{code}with atomic_write(sys.argv[1]) as file:\n    file.write(bytes(100_000)); {body}", path)
 
 
 def test_the_file_changes_only_when_the_block_ends(earlier):

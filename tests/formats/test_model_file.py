@@ -20,15 +20,6 @@ from tests.formats.processes import posix, run_python
 from tests.support import regression, small_network
 
 
-@pytest.fixture
-def again(tmp_path):
-    def save_and_load(model):
-        rv.save(model, tmp_path / "model.rvn")
-        return rv.load(tmp_path / "model.rvn")
-
-    return save_and_load
-
-
 def test_another_process_predicts_the_same_bits_without_scikit_learn(tmp_path):
     net, X = rich_network(), regression()[0]
     rv.save(net, tmp_path / "net.rvn")

@@ -16,15 +16,10 @@ from tests.formats.processes import run_python
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-def again(model, folder):
-    rv.save(model, folder / "model.rvn")
-    return rv.load(folder / "model.rvn")
-
-
 @pytest.mark.parametrize("name", RECIPES)
-def test_every_estimator_comes_back_whole(tmp_path, name):
+def test_every_estimator_comes_back_whole(again, name):
     model, rows = fitted(name)
-    loaded = again(model, tmp_path)
+    loaded = again(model)
     assert type(loaded) is type(model)
     assert loaded.__getstate__().keys() == model.__getstate__().keys()
     for method in "predict", "predict_interval", "predict_proba" * hasattr(model, "classes_"):
@@ -48,19 +43,19 @@ for path, method, rows in pickle.loads(pathlib.Path(sys.argv[1]).read_bytes()):
 
 
 @pytest.mark.parametrize("settings", [{}, {"solver": "sgd", "learning_rate": "invscaling", "dropout": 0.2}])
-def test_a_loaded_estimator_trains_on_as_the_original_does(tmp_path, settings):
+def test_a_loaded_estimator_trains_on_as_the_original_does(again, settings):
     options = MLP | settings | {"random_state": np.random.RandomState(0), "batch_size": 16, "warm_start": True}
     model = rv.MLPRegressor(loss=lambda output, target: abs(output - target), **options).fit(X, Y)
-    loaded = again(model, tmp_path)
+    loaded = again(model)
     for each in model, loaded:
         each.partial_fit(X, Y).partial_fit(X[:16], Y[:16]).fit(X, Y)
     assert loaded.loss_curve_ == model.loss_curve_
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
 
 
-def test_a_loaded_preference_model_asks_and_learns_as_the_original_does(tmp_path):
+def test_a_loaded_preference_model_asks_and_learns_as_the_original_does(again):
     model = copy.deepcopy(fitted("preference")[0])
-    loaded = again(model, tmp_path)
+    loaded = again(model)
     np.testing.assert_array_equal(loaded.suggest(TABLE, 5), model.suggest(TABLE, 5))
     found, expected = (each.partial_fit(TABLE, PAIRS[:9, ::-1]).predict(TABLE) for each in (loaded, model))
     np.testing.assert_array_equal(found, expected)
@@ -76,38 +71,38 @@ def test_a_loaded_preference_model_asks_and_learns_as_the_original_does(tmp_path
         np.array([dt.date(2020, 1, 1), dt.date(2021, 1, 1)]),
     ],
 )
-def test_labels_keep_their_types(tmp_path, labels):
+def test_labels_keep_their_types(again, labels):
     model = rv.TabularClassifier(**SMALL).fit(X, labels[(Y[:, 0] > 0) * 1])
-    found, expected = again(model, tmp_path).predict(X), model.predict(X)
+    found, expected = again(model).predict(X), model.predict(X)
     assert (found.dtype, repr(found.tolist())) == (expected.dtype, repr(expected.tolist()))
 
 
-def test_column_names_and_a_pipelines_output_setting_are_kept(tmp_path):
+def test_column_names_and_a_pipelines_output_setting_are_kept(again, tmp_path):
     frame = pd.DataFrame(X, columns=list("abcd"))
     model = make_pipeline(StandardScaler().set_output(transform="pandas"), rv.MLPRegressor(**MLP), memory=str(tmp_path))
-    loaded = again(model.fit(frame, Y), tmp_path)
+    loaded = again(model.fit(frame, Y))
     assert (list(loaded[-1].feature_names_in_), loaded.memory) == (list("abcd"), None)
     np.testing.assert_array_equal(loaded.predict(frame), model.predict(frame))
     with pytest.raises(ValueError, match="feature names should match"):
         loaded.predict(frame[list("bacd")])
 
 
-def test_assigned_weights_are_the_ones_saved(tmp_path):
+def test_assigned_weights_are_the_ones_saved(again):
     model = copy.deepcopy(fitted("mlp_binary")[0])
     model.coefs_ = [-weights for weights in model.coefs_]
-    np.testing.assert_array_equal(again(model, tmp_path).predict_proba(X), model.predict_proba(X))
+    np.testing.assert_array_equal(again(model).predict_proba(X), model.predict_proba(X))
 
 
-def test_an_unfitted_estimator_keeps_its_parameters(tmp_path):
+def test_an_unfitted_estimator_keeps_its_parameters(again):
     model = rv.TabularRegressor("best", categorical=pd.Index(["a"]), hidden_layer_sizes=range(2, 4))
     expected = model.get_params() | {"categorical": ["a"], "hidden_layer_sizes": [2, 3]}
-    assert clone(again(model, tmp_path)).get_params() == expected
+    assert clone(again(model)).get_params() == expected
 
 
-def test_a_scoring_function_is_left_out_with_a_warning(tmp_path):
+def test_a_scoring_function_is_left_out_with_a_warning(again):
     model = rv.MLPRegressor(scoring=lambda model, X, y: 0, **MLP).fit(X, Y)
     with pytest.warns(UserWarning, match="MLPRegressor's scoring is Python code"):
-        np.testing.assert_array_equal(again(model, tmp_path).predict(X), model.predict(X))
+        np.testing.assert_array_equal(again(model).predict(X), model.predict(X))
 
 
 def test_labels_that_no_file_can_hold_are_refused_with_the_way_out(tmp_path):

@@ -240,7 +240,7 @@ def evaluate(
 def info(model: ModelFile, json: Json = False) -> None:
     """Show what a model expects and how well it scored."""
     with reported():
-        from ranvier.cli.stored import run_info
+        from ranvier.cli.info import run_info
 
         run_info(model, json)
 
@@ -255,7 +255,7 @@ def export(
 ) -> None:
     """Write a model as ONNX or as one C header."""
     with reported():
-        from ranvier.cli.stored import run_export
+        from ranvier.cli.export import run_export
 
         run_export(model, output, prefix, float64, jacobian)
 

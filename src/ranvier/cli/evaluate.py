@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ranvier.cli.mistakes import UsageError, check_paths, refuse_data_names, say
+from ranvier.cli.mistakes import UsageError, say
 from ranvier.cli.model import Model
+from ranvier.cli.paths import check_paths, refuse_data_names
 from ranvier.cli.report import write_report
 from ranvier.cli.roles import find_column
-from ranvier.cli.scores import Outcome
-from ranvier.cli.summary import Summary, counted
+from ranvier.cli.summary import counted
 from ranvier.cli.terminal import progress, show
-from ranvier.formats.tables import Column, Options, Rows, Table, open_table
+from ranvier.formats.tables import Column, Options, Table, Tally, open_table
 
 
 def run_evaluate(
@@ -21,14 +21,14 @@ def run_evaluate(
     check_paths([path, data], [report])
     refuse_data_names(report)
     model = Model.load(path)
-    summary, counts, scores, known = model.summary, Rows([], []), [], []
-    with progress("Scoring"), open_table(data, model.options(options)) as table:
+    summary, counts, scores, known = model.summary, Tally(), [], []
+    with progress("Scoring"), open_table(data, model.reading.options(options)) as table:
         others = _truth_columns(model, table, targets)
         summary.target = [column.name for _, column in others]
         if summary.task == "ranking":
             others.append((_query_column(model, table, query), Column("query", "id")))
-        for X, rows in model.read(table, others, len(others)):
-            counts.count(rows)
+        for X, rows in model.reading.batches(table, others, len(others)):
+            counts.add(rows)
             if len(rows):
                 scores.append(model.scores(X))
                 known.append(rows.values[: len(others)])
@@ -42,16 +42,11 @@ def run_evaluate(
         table.notes.append("This has the training file's name and length. Scores on training rows are too good")
     summary.data, summary.rows, summary.skipped = Path(table.name).name, len(actual[0]), dict(counts.skipped)
     summary.notes, summary.split, summary.scored_on = table.notes + counts.remarks(), None, None
-    record_scores(summary, outcome)
+    summary.record(outcome)
     if report:
         write_report(report, summary, outcome)
         say(f"Saved {report}.")
     show(summary, as_json, columns=False)
-
-
-def record_scores(summary: Summary, outcome: Outcome) -> None:
-    summary.metrics, summary.baseline = outcome.scores(), outcome.baseline()
-    summary.scored_rows, summary.baseline_name = len(outcome.actual), outcome.baseline_name
 
 
 def _truth_columns(model: Model, table: Table, names: list[str]) -> list[tuple[int, Column]]:

@@ -1,8 +1,8 @@
 """A model as the commands use it: an estimator, and how to read a file for it."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,37 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.cli.mistakes import UsageError
+from ranvier.cli.reading import Reading
 from ranvier.cli.scores import Classes, Outcome, Rankings, Values
 from ranvier.cli.summary import Summary
 from ranvier.encoding.cells import as_text
 from ranvier.estimators.tabular.fitted import head_values
 from ranvier.formats import model_file
-from ranvier.formats.tables import Column, Options, Rows, Table, read_batches
+from ranvier.formats.tables import Column
 from ranvier.network import Network
 
 _NOTES = "command_line"
-
-
-@dataclass
-class Reading:
-    """What a model remembers of its training file. The fields are part of the model file's format.
-
-    Attributes:
-        inputs: the columns that the estimator uses.
-        names: every column of the file, in order.
-        by_name: whether later files are matched by their header, and not by position.
-        usual: the mean of each target, or the share of each class, for the baseline.
-    """
-
-    inputs: list[Column]
-    names: list[str]
-    by_name: bool
-    targets: list[Column] = field(default_factory=list)
-    query: str | None = None
-    document: str | None = None
-    separator: str | None = None
-    features: tuple[int, int] | None = None
-    usual: list[float] | None = None
 
 
 @dataclass
@@ -84,7 +63,7 @@ class Model:
             if kind != "ignored" or names is None
         ]
         classes = getattr(estimator, "classes_", None)
-        ranks = "Ranker" in type(estimator).__name__ or "Preference" in type(estimator).__name__
+        ranks = type(_final(estimator)).__name__ in ("TabularRanker", "PreferenceModel")
         summary = Summary(
             "ranking" if ranks else "regression" if classes is None else "classification",
             columns={name: kind for name, kind, _, _ in columns},
@@ -100,7 +79,7 @@ class Model:
 
     def describe(self) -> None:
         """Put what the fitted estimator knows of itself into the summary."""
-        estimator, summary = self.estimator, self.summary
+        estimator, summary = _final(self.estimator), self.summary
         single = estimator if isinstance(estimator, Network) else getattr(estimator, "network_", None)
         networks = getattr(estimator, "networks_", [single] if single else [])
         summary.model = type(estimator).__name__
@@ -114,40 +93,6 @@ class Model:
             if len(summary.classes) == 2:
                 summary.positive = summary.classes[getattr(estimator, "positive_index_", 1)]
                 summary.threshold = round(getattr(estimator, "threshold_", 0.5), 12)
-
-    def options(self, given: Options) -> Options:
-        """The options with which to open a later file."""
-        reading = self.reading
-        names = tuple(column.name for column in reading.inputs) if reading.by_name else ()
-        # One row of text cannot show that it is no header, so a file is taken to be like the first.
-        headless = given.header_row is None and not reading.by_name and bool(reading.targets)
-        return replace(given, names=names, features=reading.features, header_row=0 if headless else given.header_row)
-
-    def read(self, table: Table, others: Sequence[tuple[int, Column]], required: int = 0) -> Iterator[tuple[Any, Rows]]:
-        """Batches of the estimator's input, each with its `others`, of which the first few may be required."""
-        inputs = self.reading.inputs
-        places = self._places(table, [index for index, _ in others])
-        requests = [*others, *zip(places, inputs, strict=True)]
-        for rows in read_batches(table, requests, self.reading.separator, range(required)):
-            values = dict(zip((column.name for column in inputs), rows.values[len(others) :], strict=True))
-            yield values, rows
-
-    def _places(self, table: Table, others: Sequence[int]) -> list[int]:
-        reading = self.reading
-        if reading.by_name:
-            return [table.find(column.name) for column in reading.inputs]
-        names, free = reading.names, list(range(len(table.names)))
-        if len(free) != len(names) and reading.targets:
-            names = [name for name in names if name not in (target.name for target in reading.targets)]
-        elif len(free) != len(names):
-            free = [index for index in free if index not in others]
-        if len(free) != len(names):
-            raise ValueError(
-                f"{table.name} has {len(table.names)} columns. This model's columns have no names, so it needs "
-                f"its {len(names)} in their first order, and otherwise only the target."
-            )
-        places = dict(zip(names, free, strict=True))
-        return [places[column.name] for column in reading.inputs]
 
     def scores(self, X: dict[str, NDArray[Any]]) -> NDArray[np.float64]:
         """Probabilities or predicted values, with a column for each class or target."""
@@ -166,9 +111,10 @@ class Model:
 
     def decide(self, probabilities: NDArray[np.float64]) -> NDArray[np.intp]:
         """Each row's predicted class, as a place in the summary's classes."""
-        if getattr(self.estimator, "_is_multilabel", False):
+        estimator = _final(self.estimator)
+        if getattr(estimator, "_is_multilabel", False):
             raise UsageError("This model gives several labels a row, which only Python can use.")
-        chosen: NDArray[np.intp] = np.argmax(probabilities * getattr(self.estimator, "decision_weights_", 1), axis=1)
+        chosen: NDArray[np.intp] = np.argmax(probabilities * getattr(estimator, "decision_weights_", 1), axis=1)
         return chosen
 
     def outcome(self, actual: Sequence[NDArray[Any]], scores: NDArray[np.float64], queries: Any) -> Outcome:
@@ -190,3 +136,8 @@ class Model:
         positive = None if summary.positive is None else places[summary.positive]
         padded = np.pad(scores, ((0, 0), (0, unseen)))
         return Classes(list(places), codes, self.decide(scores), padded, shares, positive)
+
+
+def _final(estimator: Any) -> Any:
+    """The estimator that ends a Pipeline, or the estimator itself."""
+    return estimator[-1] if hasattr(estimator, "steps") else estimator

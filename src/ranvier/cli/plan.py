@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast, get_args
 
 from ranvier.cli.mistakes import UsageError
 
@@ -11,7 +11,6 @@ MAX_LAYERS = 32
 MAX_UNITS = 4096
 
 ColumnType = Literal["number", "category", "date"]
-_TYPES: dict[str, ColumnType] = {"number": "number", "category": "category", "date": "date"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def parse_types(texts: Sequence[str]) -> dict[str, ColumnType]:
     types = {}
     for text in texts:
         name, _, kind = text.rpartition("=")
-        if not name or kind.strip().lower() not in _TYPES:
+        if not name or (kind := kind.strip().lower()) not in get_args(ColumnType):
             raise UsageError(f"--type takes COLUMN=number, COLUMN=category or COLUMN=date, not {text!r}.")
-        types[name] = _TYPES[kind.strip().lower()]
+        types[name] = cast(ColumnType, kind)
     return types

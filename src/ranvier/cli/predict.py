@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.cli.mistakes import UsageError, check_paths, say
+from ranvier.cli.mistakes import UsageError, say
 from ranvier.cli.model import Model
+from ranvier.cli.paths import check_paths
 from ranvier.cli.roles import find_column
 from ranvier.cli.summary import counted
 from ranvier.cli.terminal import progress
-from ranvier.formats.tables import Column, Options, Rows, Table, open_table, table_writer
+from ranvier.formats.tables import Column, Options, Table, Tally, open_table, table_writer
 from ranvier.formats.tables.cells import clean, fold, shown
 from ranvier.metrics import Queries
 
@@ -46,10 +47,10 @@ def run_predict(
         raise UsageError(f"--probabilities is for classification, and this model is for {model.summary.task}.")
     if interval and not hasattr(model.estimator, "errors_"):
         raise UsageError("--interval is for regression models from `ranvier train` or TabularRegressor.")
-    counts, written = Rows([], []), 0
+    counts, written = Tally(), 0
     with (
         progress("Predicting") if output else nullcontext(),
-        open_table(data, model.options(options)) as table,
+        open_table(data, model.reading.options(options)) as table,
         table_writer(output) as write,
     ):
         query, *ids = _ranking_ids(model, table)
@@ -59,8 +60,10 @@ def run_predict(
 
         def batches() -> Iterator[Batch]:
             step = max(_BATCH_VALUES // max(len(model.summary.classes or ()), len(model.reading.inputs), 16), 1)
-            for X, rows in model.read(table, [(index, Column(table.names[index], "text")) for index in kept]):
-                counts.count(rows)
+            for X, rows in model.reading.batches(
+                table, [(index, Column(table.names[index], "text")) for index in kept]
+            ):
+                counts.add(rows)
                 for start in range(0, len(rows), step):
                     part = slice(start, start + step)
                     results = _results(model, {name: X[name][part] for name in X}, probabilities, interval)

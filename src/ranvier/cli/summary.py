@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ranvier.cli.scores import Outcome
+
 
 @dataclass
 class Summary:
@@ -34,6 +36,10 @@ class Summary:
     metrics: dict[str, Any] = field(default_factory=dict)
     baseline: dict[str, Any] = field(default_factory=dict)
     baseline_name: str | None = None
+
+    def record(self, outcome: Outcome) -> None:
+        self.metrics, self.baseline = outcome.scores(), outcome.baseline()
+        self.scored_rows, self.baseline_name = len(outcome.actual), outcome.baseline_name
 
     def facts(self) -> list[tuple[str, str]]:
         """The headline facts that are known, each with its title."""

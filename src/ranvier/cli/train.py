@@ -1,6 +1,5 @@
 """`ranvier train`."""
 
-import itertools
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ranvier as rv
-from ranvier.cli.evaluate import record_scores
-from ranvier.cli.mistakes import UsageError, check_paths, refuse_data_names, say
-from ranvier.cli.model import Model, Reading
+from ranvier.cli.mistakes import UsageError, say
+from ranvier.cli.model import Model
+from ranvier.cli.paths import check_paths, free_model_name, refuse_data_names
 from ranvier.cli.plan import Plan
+from ranvier.cli.reading import Reading
 from ranvier.cli.report import write_report
 from ranvier.cli.roles import Roles, choose_task, class_labels, is_padding, positive_class
 from ranvier.cli.scores import Outcome
@@ -37,7 +37,7 @@ _SPLITS = {
 def run_train(
     data: Path, options: Options, plan: Plan, output: Path | None, report: Path | None, as_json: bool
 ) -> None:
-    output = output or _free_name(data)
+    output = output or free_model_name(data)
     check_paths([data, plan.validation], [output, report])
     refuse_data_names(output, report)
     if plan.validation and data.exists() and plan.validation.exists() and data.samefile(plan.validation):
@@ -82,7 +82,7 @@ def run_train(
     split = "folds" if copies is not None else model.estimator.split_
     summary.split, column = split, table.names[roles.group or roles.time or 0]
     summary.scored_on = _SPLITS[split].format(column=column, file=plan.validation and plan.validation.name)
-    record_scores(summary, outcome)
+    summary.record(outcome)
     importance = dict(zip(X, model.estimator.feature_importances_.tolist(), strict=True))
     summary.notes += _warnings(summary, importance)
     model.save(output)
@@ -140,9 +140,9 @@ def _target_array(task: str, actual: list[NDArray[Any]]) -> NDArray[Any]:
 def _read_validation(model: Model, path: Path, options: Options) -> Rows:
     reading = model.reading
     wanted = [*reading.targets, *([Column(reading.query, "id")] if reading.query else [])]
-    with open_table(path, model.options(options)) as table:
+    with open_table(path, reading.options(options)) as table:
         others = [(table.find(column.name), column) for column in wanted]
-        rows = Rows.join([rows for _, rows in model.read(table, others, len(others))])
+        rows = Rows.join([rows for _, rows in reading.batches(table, others, len(others))])
     if not len(rows):
         raise ValueError(f"{table.name} has no usable rows (left out: {counted(rows.skipped)}).")
     if rows.skipped:
@@ -203,10 +203,3 @@ def _warnings(summary: Summary, importance: dict[str, float]) -> list[str]:
     if score > 0.995 and importance[name] > 0.9 and len(importance) > 1:
         return [f"{shown(name)} alone nearly gives the answer. If it is not known in advance, --ignore it"]
     return []
-
-
-def _free_name(data: Path) -> Path:
-    """A name for the model that replaces nothing, since the user gave none."""
-    stem = "model" if str(data) == "-" else Path(data.name.removesuffix(".gz")).stem
-    names = (Path(f"{stem}{f'-{number}' * (number > 1)}.rvn") for number in itertools.count(1))
-    return next(name for name in names if not name.exists())

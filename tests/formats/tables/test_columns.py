@@ -224,6 +224,17 @@ def test_a_late_mark_among_whole_numbers_is_weighed_like_an_early_one(read):
 
 def test_one_and_zero_match_true_and_false(read):
     assert read(column([1, 0]), like=read(column(["TRUE", "FALSE"]))).lists["x"] == ["TRUE", "FALSE"]
+    assert read(column(["TRUE", "false", ""]), like=read(column([1, 0]))).lists["x"] == [1, 0, None]
+    with pytest.raises(ValueError, match="'FALSE' is not a number"):
+        read(column([1, "FALSE"]), like=read(column([1, 0])))
+
+
+def test_letters_of_full_width_match_the_usual_ones(read):
+    assert read(column(["\uff22\uff45rn"]), like=read(column(["Bern", "Thun"]))).lists["x"] == ["Bern"]
+
+
+def test_a_column_that_is_empty_in_a_later_file_is_pointed_out(read):
+    assert read(column([""] * 30), like=read(column([1, 2]))).notes == ["Column 'x' is empty in the first 30 rows"]
 
 
 @pytest.mark.parametrize("years", [range(1940, 1990), range(1935, 2006), range(1995, 2045), range(2020, 2060)])

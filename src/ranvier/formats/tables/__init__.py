@@ -6,7 +6,7 @@
 
 from ranvier.formats.tables.columns import Column, Kind
 from ranvier.formats.tables.options import Options
-from ranvier.formats.tables.reading import Rows, read_batches, read_table
+from ranvier.formats.tables.reading import Rows, Tally, read_batches, read_table
 from ranvier.formats.tables.sources import open_table
 from ranvier.formats.tables.table import Table, UnknownName
 from ranvier.formats.tables.writing import table_writer
@@ -17,6 +17,7 @@ __all__ = [
     "Options",
     "Rows",
     "Table",
+    "Tally",
     "UnknownName",
     "open_table",
     "read_batches",

@@ -13,6 +13,8 @@ MISSING = {"".join(letters) for word in _MISSING for letters in product(*zip(wor
 # These may be real categories, but are never numbers or dates.
 _NO_VALUE = re.compile(r"[-–—.*?_]+|none|nil|missing|unknown|n\.a\.?|n\.?d\.?", re.IGNORECASE)  # noqa: RUF001
 
+TRUTHS = {"true": 1, "false": 0}
+
 _CURRENCY = (
     r"(?:US|AU|CA|NZ|HK|MX|[ACRS])?\$|[£¥\u0e3f\u20a0-\u20c0\uffe5]|Rs\.?|[kK]r\.?|"
     r"USD|EUR|GBP|CHF|CAD|AUD|NZD|JPY|CNY|INR|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
@@ -67,8 +69,8 @@ def clean_all(cells: Sequence[str]) -> list[str]:
 
 
 def fold(name: str) -> str:
-    """What is left of a name when letter case and spacing do not matter."""
-    return " ".join(clean(name).casefold().split())
+    """What is left of a name when letter case, letter width and spacing do not matter."""
+    return " ".join(unicodedata.normalize("NFKC", clean(name)).casefold().split())
 
 
 def is_no_value(text: str) -> bool:

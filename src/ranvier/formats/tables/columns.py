@@ -9,7 +9,17 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.formats.tables.cells import MISSING, Number, clean, clean_all, fold, is_no_value, read_number, shown
+from ranvier.formats.tables.cells import (
+    MISSING,
+    TRUTHS,
+    Number,
+    clean,
+    clean_all,
+    fold,
+    is_no_value,
+    read_number,
+    shown,
+)
 from ranvier.formats.tables.database import literal
 from ranvier.formats.tables.dates import LAST_YEAR, date_sql, read_dates
 
@@ -34,6 +44,7 @@ class Column:
         wary: whether the mark is so open that `1,234` and `1.234` are not read as decimals either.
         small: whether the numbers may be shares, so that `45%` in a later file is 0.45.
         last_year: the latest year that two digits can mean.
+        truths: whether this file writes 1 and 0 as TRUE and FALSE.
     """
 
     name: str
@@ -49,6 +60,7 @@ class Column:
     wary: bool = False
     small: bool = True
     last_year: int = LAST_YEAR
+    truths: bool = False
 
     def __post_init__(self) -> None:
         # A column may come from a model file, and its decimal mark goes into SQL.
@@ -102,6 +114,8 @@ class Column:
         return np.array([text is not None and text not in self._spellings for text in categories.tolist()], bool)
 
     def _numbers(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        if self.truths:
+            texts = [str(TRUTHS.get(text.lower(), text)) for text in texts]
         return np.array([self._value(read_number(text)) for text in texts], np.float64)
 
     def _value(self, number: Number | None) -> float | None:
@@ -153,6 +167,6 @@ class Column:
 
 def _loose(text: str) -> str:
     """A category without what spreadsheets change: letter case, leading zeros, a final `.0`, TRUE for 1."""
-    text = {"true": "1", "false": "0"}.get(text.lower(), text)
+    text = str(TRUTHS.get(text.lower(), text))
     whole = re.fullmatch(r"(\d+)(?:[.,]0*)?", text)
     return whole[1].lstrip("0") if whole else fold(text)

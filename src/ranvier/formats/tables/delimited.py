@@ -16,12 +16,13 @@ from typing import TextIO
 import duckdb
 import numpy as np
 
+from ranvier.formats.tables.blocks import Block
 from ranvier.formats.tables.cells import clean, clean_all, fold, is_value, shown
 from ranvier.formats.tables.database import cursor, literal, path_literal
 from ranvier.formats.tables.layout import TOTAL, Row, find_layout
 from ranvier.formats.tables.options import Options
 from ranvier.formats.tables.querying import Wanted, in_parallel, query_cells, worker_count
-from ranvier.formats.tables.table import Block, Request, Table, sample_rows
+from ranvier.formats.tables.table import Request, Table, sample_rows
 
 # The characters that all threads together parse at once, which bounds the memory needed.
 PIECE = 7 << 20

@@ -10,6 +10,7 @@ import numpy as np
 
 from ranvier.formats.tables.cells import (
     MISSING,
+    TRUTHS,
     Number,
     clean,
     is_currency,
@@ -124,6 +125,7 @@ class Survey:
             wary=wary and mark is None,
             grouped=stored.grouped or _is_grouped(numbers, mark or stored.decimal),
             unit=known_unit or (unit if is_currency(unit) or (unit == "%" and stored.small) else ""),
+            truths=stored.small and bool(head) and all(text.lower() in TRUTHS for text in head),
         )
 
     def _known_mark(self, index: int, numbers: Mapping[str, Number | None]) -> str | None:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.engine.machine import cpu_allowance
+from ranvier.formats.tables.blocks import Block, Cells
 from ranvier.formats.tables.database import cursor, literal
-from ranvier.formats.tables.table import Block, Cells
 
 _MAX_WORKERS = 4
 # From this many alike columns on, planning an expression for each costs more than reading them as one list.

@@ -9,29 +9,51 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ranvier.formats.tables.blocks import Block, Cells
 from ranvier.formats.tables.cells import shown
 from ranvier.formats.tables.columns import Column, Kind
 from ranvier.formats.tables.inference import Survey
-from ranvier.formats.tables.table import Block, Cells, Table
+from ranvier.formats.tables.table import Table
 from ranvier.formats.tables.totals import Totals
 
+_TELLING_ROWS = 20
 
-@dataclass
-class Rows:
-    """Rows of a table, read.
+
+@dataclass(kw_only=True)
+class Tally:
+    """What was amiss in some rows.
 
     Attributes:
-        values: for each column, float64 with NaN, datetime64 with NaT, or strings with None.
         skipped: how many rows of each sort were left out, such as "empty row" or "row without price".
         unreadable: for each lenient column, how many cells were taken as missing.
         unknown: for each column of categories in a later file, how many cells are none of its usual ones.
     """
 
-    columns: list[Column]
-    values: list[NDArray[Any]]
     skipped: Counter[str] = field(default_factory=Counter)
     unreadable: Counter[str] = field(default_factory=Counter)
     unknown: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Tally") -> None:
+        self.skipped += other.skipped
+        self.unreadable += other.unreadable
+        self.unknown += other.unknown
+
+    def remarks(self) -> list[str]:
+        """What a person should know about the cells of a later file."""
+        sorts = {"unreadable, taken as missing": self.unreadable, "rare or never seen in training": self.unknown}
+        return [
+            f"Column {shown(name)}: {count:,} {sort}"
+            for sort, counts in sorts.items()
+            for name, count in counts.items()
+        ]
+
+
+@dataclass
+class Rows(Tally):
+    """Rows of a table, read. Each of `values` is float64 with NaN, datetime64 with NaT, or strings with None."""
+
+    columns: list[Column]
+    values: list[NDArray[Any]]
 
     def __len__(self) -> int:
         return len(self.values[0])
@@ -48,23 +70,8 @@ class Rows:
         values = [np.concatenate(parts) for parts in zip(*(batch.values for batch in batches), strict=True)]
         joined = cls(batches[0].columns, values)
         for batch in batches:
-            joined.count(batch)
+            joined.add(batch)
         return joined
-
-    def count(self, batch: "Rows") -> None:
-        """Add a batch's counts to these."""
-        self.skipped += batch.skipped
-        self.unreadable += batch.unreadable
-        self.unknown += batch.unknown
-
-    def remarks(self) -> list[str]:
-        """What a person should know about the cells of a later file."""
-        sorts = {"unreadable, taken as missing": self.unreadable, "rare or never seen in training": self.unknown}
-        return [
-            f"Column {shown(name)}: {count:,} {sort}"
-            for sort, counts in sorts.items()
-            for name, count in counts.items()
-        ]
 
 
 def read_table(table: Table, kinds: Mapping[int, Kind | None], required: Collection[int] = ()) -> Rows:
@@ -100,6 +107,10 @@ def read_batches(
     """
     survey = Survey(table)
     adapted = [(index, survey.adapt(index, column, separator)) for index, column in requests]
+    for index, column in requests:
+        # Predictions from a column that was lost on the way, such as formulas never computed, would look normal.
+        if column.kind != "text" and len(cells := table.sample[index]) >= _TELLING_ROWS and not any(cells):
+            table.notes.append(f"Column {shown(column.name)} is empty in the first {len(cells):,} rows")
     found, totals = False, Totals()
     for block in table.blocks(adapted):
         found = found or len(block.columns[0]) > 0
@@ -136,7 +147,7 @@ def _joined(blocks: list[Block]) -> Block:
 
 def _convert(block: Block, meaning: Callable[[int, Cells], Column], required: Collection[int], training: bool) -> Rows:
     """Required columns go first, so that nothing is learned from, or said about, a row that is left out."""
-    rows = Rows([], [], block.skipped)
+    rows = Rows([], [], skipped=block.skipped)
     done: dict[int, tuple[Column, NDArray[Any]]] = {}
     everything = len(block.columns[0])
     kept = np.arange(everything)

@@ -1,21 +1,17 @@
 """What every kind of table file gives its reader."""
 
 import difflib
-import itertools
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
+from ranvier.formats.tables.blocks import Block
 from ranvier.formats.tables.cells import clean, fold, shown
 from ranvier.formats.tables.columns import Column
 from ranvier.formats.tables.options import Options
 
 MAX_COLUMNS = 20_000
+#: About how many cells a format that has no lines gives at once.
+BLOCK_CELLS = 1 << 20
 SAMPLE_ROWS = 1_000
 SAMPLE_CELLS = 50_000
 
@@ -24,80 +20,6 @@ Request = tuple[int, Column]
 
 class UnknownName(ValueError):
     """A column or sheet that was asked for is not in the file."""
-
-
-@dataclass
-class Cells:
-    """Part of a column: the values already read, and the text of the other cells.
-
-    Attributes:
-        values: a number for each row, or None if no cell has been read yet.
-        codes: each row's place in `texts`, which may repeat, or -1 where `values` holds. None if that is everywhere.
-    """
-
-    values: NDArray[np.float64] | None
-    codes: NDArray[np.int32] | None = None
-    texts: Sequence[str] = ()
-
-    @classmethod
-    def of_text(cls, cells: Sequence[str]) -> "Cells":
-        places: dict[str, int] = defaultdict(itertools.count().__next__)
-        return cls(None, np.fromiter(map(places.__getitem__, cells), np.int32, len(cells)), list(places))
-
-    @classmethod
-    def join(cls, parts: Sequence["Cells"]) -> "Cells":
-        values = [part.values for part in parts if part.values is not None]
-        joined = cls(np.concatenate(values) if values else None)
-        if any(part.codes is not None for part in parts):
-            texts: list[str] = []
-            codes = []
-            for part in parts:
-                own = np.full(len(part), -1, np.int32) if part.codes is None else part.codes
-                codes.append(np.where(own < 0, own, own + len(texts)))
-                texts += part.texts
-            joined.codes, joined.texts = np.concatenate(codes), texts
-        return joined
-
-    def __len__(self) -> int:
-        return max(len(part) for part in (self.values, self.codes) if part is not None)
-
-    def take(self, rows: NDArray[Any] | slice) -> "Cells":
-        values = None if self.values is None else self.values[rows]
-        return Cells(values, None if self.codes is None else self.codes[rows], self.texts)
-
-    def with_texts(self, rows: NDArray[np.bool_], cells: NDArray[np.object_]) -> "Cells":
-        """These cells, but for the chosen rows, which get their text from `cells`."""
-        if not rows.any():
-            return self
-        added = Cells.of_text([*self.texts, *np.asarray(cells)[rows].tolist()])
-        assert added.codes is not None
-        codes = np.full(len(rows), -1, np.int32) if self.codes is None else self.codes
-        codes[rows] = added.codes[len(self.texts) :]
-        return Cells(self.values, codes, added.texts)
-
-    def counts(self) -> dict[str, int]:
-        """How often each text occurs."""
-        assert self.codes is not None
-        counts = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:].tolist()
-        totals: dict[str, int] = {}
-        for text, count in zip(self.texts, counts, strict=True):
-            if count:
-                totals[text] = totals.get(text, 0) + count
-        return totals
-
-
-@dataclass
-class Block:
-    """Consecutive rows of the requested columns.
-
-    Attributes:
-        place: names a row, given its position in the block, as a person would look for it.
-        skipped: how many lines of each sort held no data.
-    """
-
-    columns: list[Cells]
-    place: Callable[[int], str]
-    skipped: Counter[str] = field(default_factory=Counter)
 
 
 class Table(ABC):
@@ -140,6 +62,9 @@ class Table(ABC):
             advice = f"No header was found, so its columns go by position, 1 to {len(self.names)}. "
             advice += "If it has one, pass --header-row."
         raise UnknownName(f"{self.name} has no column {shown(name)}. {advice}")
+
+    def _row_place(self, start: int, row: int) -> str:
+        return f"{self.name}, row {start + row + 1}"
 
     def _name_columns(self, header: Sequence[str]) -> None:
         self._check_width(len(header))

@@ -1,16 +1,10 @@
-"""`ranvier info` and `ranvier export`, which need only a model file."""
+"""`ranvier export`."""
 
 from pathlib import Path
 
 import ranvier as rv
-from ranvier.cli.mistakes import UsageError, check_paths, say
-from ranvier.cli.model import Model
-from ranvier.cli.terminal import show
-
-
-def run_info(path: Path, as_json: bool) -> None:
-    check_paths([path], [])
-    show(Model.load(path).summary, as_json)
+from ranvier.cli.mistakes import UsageError, say
+from ranvier.cli.paths import check_paths
 
 
 def run_export(path: Path, output: Path, prefix: str | None, float64: bool, jacobian: bool) -> None:
