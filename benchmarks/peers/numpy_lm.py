@@ -1,6 +1,7 @@
-"""Levenberg-Marquardt as it is usually written in NumPy, with MATLAB's damping, for tanh layers and one output."""
+"""Levenberg-Marquardt as it is usually written in NumPy, for tanh layers and one output."""
 
 import numpy as np
+from scipy import linalg
 
 
 def forward(layers, X):
@@ -27,7 +28,7 @@ def moved(layers, step):
 
 
 def iterate(layers, X, y, damping=1e-3, decrease=0.1, increase=10):
-    """Yield the layers, each a pair of weights and biases, after every successful step."""
+    """Yield the layers, each a pair of weights and biases, after every successful step, with MATLAB's damping."""
     levels, output = forward(layers, X)
     while damping <= 1e10:
         J, errors = jacobian(layers, levels), output - y
@@ -40,3 +41,26 @@ def iterate(layers, X, y, damping=1e-3, decrease=0.1, increase=10):
                 yield layers
                 break
             damping *= increase
+
+
+def iterate_bayesian(layers, X, y):
+    """The same with MacKay's penalty, Cholesky's factors and Ranvier's damping, but without its corrected steps."""
+    (levels, output), damping, penalty = forward(layers, X), 1e-3 * len(X), 1e-6 * len(X)
+    point = np.concatenate([array for layer in layers for array in layer], axis=None)
+    identity = np.eye(len(point))
+    while damping <= 1e10:
+        J, errors = jacobian(layers, levels), output - y
+        curvature = J.T @ J
+        root = linalg.lapack.dtrtri(linalg.cholesky(curvature + penalty * identity, check_finite=False))[0]
+        used = len(point) - penalty * np.vdot(root.T, root.T)
+        penalty = np.clip(errors @ errors / max(len(X) - used, 1) * used / (point @ point), 1e-7, 1.2 * penalty)
+        gradient, before = J.T @ errors + penalty * point, errors @ errors + penalty * point @ point
+        while damping <= 1e10:
+            factor = linalg.cho_factor(curvature + (penalty + damping) * identity, check_finite=False)
+            step = -linalg.cho_solve(factor, gradient, check_finite=False)
+            levels, output = forward(trial := moved(layers, step), X)
+            if np.sum((output - y) ** 2) + penalty * np.sum((point + step) ** 2) < before:
+                layers, point, damping = trial, point + step, damping / 3
+                yield layers
+                break
+            damping *= 3

@@ -104,6 +104,12 @@ def test_noise_is_not_fitted_and_shows_in_the_validation_error():
     assert model.validation_error_ == pytest.approx([0.05], rel=0.35)
 
 
+def test_copies_of_a_row_do_not_flatter_the_validation_error():
+    noise = np.random.default_rng(0).normal(size=40)
+    model = quick(hidden_layer_sizes=40, bayesian=False).fit(np.tile(U[:40], (5, 1)), np.tile(noise, 5))
+    assert model.relative_error_ > 0.5
+
+
 def test_a_network_too_large_for_levenberg_marquardt_gets_another_solver():
     model = quick(hidden_layer_sizes=(60, 60), max_iter=10).fit(U, Y)
     assert model.solver_ == "lbfgs"

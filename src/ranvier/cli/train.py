@@ -19,7 +19,6 @@ from ranvier.cli.roles import Roles, choose_task, class_labels, is_padding, posi
 from ranvier.cli.scores import Outcome
 from ranvier.cli.summary import Summary, counted
 from ranvier.cli.terminal import progress, show
-from ranvier.encoding.copies import originals
 from ranvier.formats.tables import Column, Options, Rows, Table, open_table, read_table
 from ranvier.formats.tables.cells import shown
 from ranvier.formats.tables.layout import is_year
@@ -54,11 +53,6 @@ def run_train(
     for role, index in (("groups", roles.group), ("time", roles.time)):
         if index is not None:
             arguments[role] = rows[table.names[index]]
-    copies = None if arguments or plan.validation else originals(rows.values)
-    if copies is not None:
-        arguments["groups"] = copies
-        count = np.count_nonzero(copies != np.arange(len(copies)))
-        summary.notes.append(f"Copies of other rows: {count:,}. Each is held out together with its original")
     if plan.validation:
         scored = _read_validation(model, plan.validation, options)
         other_y = _target_array(summary.task, [scored[name] for name in summary.target])
@@ -79,7 +73,9 @@ def run_train(
         raise
     _describe_columns(model, table, roles, rows)
     outcome = _held_out(model, scored)
-    split = "folds" if copies is not None else model.estimator.split_
+    if copies := getattr(model.estimator, "n_copies_", 0):
+        summary.notes.append(f"Copies of other rows: {copies:,}. Each is held out together with its original")
+    split = model.estimator.split_
     summary.split, column = split, table.names[roles.group or roles.time or 0]
     summary.scored_on = _SPLITS[split].format(column=column, file=plan.validation and plan.validation.name)
     summary.record(outcome)

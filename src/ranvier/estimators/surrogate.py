@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ranvier.encoding.copies import copy_groups
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import as_numbers, as_rows, require_finite
 from ranvier.formulas.arguments import check_count, check_number, look_up
@@ -135,7 +136,7 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         X, Y, weights = (part[weights > 0] for part in (X, Y, weights))
         random = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         if X_val is None and y_val is None:
-            is_held = self._hold_out(X, random)
+            is_held = self._hold_out(X, Y, random)
             held = X[is_held], Y[is_held], weights[is_held]
             X, Y, weights = X[~is_held], Y[~is_held], weights[~is_held]
         else:
@@ -164,7 +165,7 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
                 network.biases[-1][...] *= output_scale
                 self.history_ = trainer.history
 
-    def _hold_out(self, X: Array, random: np.random.Generator) -> Array:
+    def _hold_out(self, X: Array, Y: Array, random: np.random.Generator) -> Array:
         share = check_number("validation_fraction", self.validation_fraction, at_least=0, below=1)
         count = round(share * len(X))
         if share and not 0 < count < len(X) - 1:
@@ -172,10 +173,13 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
                 f"With {len(X)} sample(s), validation_fraction={share} leaves {count} to validate on and "
                 f"{len(X) - count} to train on. Bring more rows, or set validation_fraction=0."
             )
+        copies = copy_groups(X, Y, range(X.shape[1]))
+        groups = np.arange(len(X)) if copies is None else copies
         # The rows at the ends of each input's range are held out last, so that the model covers all of it.
         ranks = random.random(len(X))
-        ranks[np.concatenate([X.argmin(axis=0), X.argmax(axis=0)])] += 1
-        return np.isin(np.arange(len(X)), ranks.argsort()[:count])
+        ranks[groups[np.concatenate([X.argmin(axis=0), X.argmax(axis=0)])]] += 1
+        is_held: Array = ranks[groups] < np.sort(ranks[groups])[count]
+        return is_held
 
     def _given_validation(self, X_val: Any, y_val: Any, outputs: int) -> tuple[Array, Array, Array]:
         if X_val is None or y_val is None:

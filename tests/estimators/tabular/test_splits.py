@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 import ranvier as rv
-from ranvier.estimators.tabular.splits import copy_groups, dealt_folds
+from ranvier.estimators.tabular import supervised
+from ranvier.estimators.tabular.splits import dealt_folds
 
 small = pytest.mark.usefixtures("small_recipe")
 
@@ -100,12 +102,40 @@ def test_a_split_that_cannot_work_is_explained(options, message):
         rv.TabularClassifier().fit({"x": np.arange(6.0)}, [0, 1] * 3, **options)
 
 
+@pytest.fixture
+def folds(monkeypatch):
+    dealt = []
+    monkeypatch.setattr(supervised, "dealt_folds", lambda *parts: dealt.extend(dealt_folds(*parts)) or dealt)
+    return dealt
+
+
 @small
-def test_copies_of_a_row_are_held_out_together_but_coincidences_are_not():
+def test_copies_of_a_row_do_not_make_noise_look_predictable():
     random = np.random.default_rng(0)
     X, y = np.tile(random.normal(size=(150, 5)), (4, 1)), np.tile(random.normal(size=150), 4)
     assert rv.TabularRegressor(random_state=0).fit(X, y).oof_scores_["r2"] < 0.1
-    assert copy_groups(random.integers(4, size=(600, 4)).astype(np.float32)) is None
+
+
+@small
+@pytest.mark.parametrize("copies", [2, 40])
+@pytest.mark.parametrize("kind", ["numbers", "one column", "new ids", "few categories", "sparse"])
+def test_any_share_of_copies_is_held_out_with_the_originals(folds, kind, copies):
+    random, rows = np.random.default_rng(0), np.r_[:400, :copies]
+    X = {
+        "numbers": random.normal(size=(400, 5))[rows],
+        "one column": random.normal(size=(400, 1))[rows],
+        "new ids": {"id": np.arange(len(rows)), "x": random.random(400)[rows], "z": random.random(400)[rows]},
+        "few categories": random.choice(["a", "b", "c"], (400, 3))[rows],
+        "sparse": sparse.random_array((400, 300), density=0.05, rng=0, format="csr")[rows],
+    }[kind]
+    assert rv.TabularRegressor(random_state=0).fit(X, random.normal(size=400)[rows]).n_copies_ == copies
+    assert not any(set(rows[fold.train]) & set(rows[fold.held]) for fold in folds)
+
+
+@small
+def test_rows_that_agree_by_chance_are_not_copies():
+    X = np.random.default_rng(0).integers(4, size=(600, 4))
+    assert rv.TabularClassifier(random_state=0).fit(X, X.sum(axis=1) > 6).n_copies_ == 0
 
 
 @small

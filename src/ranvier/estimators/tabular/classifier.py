@@ -46,6 +46,7 @@ class TabularClassifier(ClassifierMixin, SupervisedModel):  # type: ignore[misc]
         columns_: How each column is treated, and why.
         feature_importances_: Each column's share of the harm done when it is shuffled in held-out rows.
         split_: What was held out: "folds", "groups", "time" or "validation".
+        n_copies_: How many rows were found to be copies of others, and were kept in the fold of their original.
         oof_prediction_: Each row's probabilities from members that never saw it, and NaN if there are none.
             With `validation`, the rows are that set's.
         oof_scores_: Scores of those probabilities.

@@ -5,13 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.encoding.copies import originals
 from ranvier.encoding.table import Floats, Rows
 
 #: More held-out rows than this tell little more, and are of more use in training.
 MOST_HELD = 20_000
 LATEST_SHARE = 0.2
-_MANY_COPIES = 0.25
 
 
 class Fold(NamedTuple):
@@ -73,9 +71,3 @@ def latest_folds(time: Floats, groups: Rows | None, members: int, random: np.ran
 def given_folds(training: int, validation: int, members: int, random: np.random.Generator) -> list[Fold]:
     """Every member trains on the first rows, and is validated on those that follow."""
     return [Fold(np.arange(training), training + random.permutation(validation))] * members
-
-
-def copy_groups(inputs: Any) -> Rows | None:
-    """Equal rows as groups, if the table is full of copies, as after oversampling or a join."""
-    firsts = originals(list(inputs.T), _MANY_COPIES) if isinstance(inputs, np.ndarray) and inputs.size else None
-    return None if firsts is None else np.unique(firsts, return_inverse=True)[1]

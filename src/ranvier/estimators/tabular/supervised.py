@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from ranvier.encoding import Table
 from ranvier.encoding.cells import as_number, infer_kind, read_floats, read_texts
+from ranvier.encoding.copies import copy_groups
 from ranvier.encoding.fitting import SPARSE_WIDTH
 from ranvier.encoding.table import Floats, Rows
 from ranvier.estimators.tabular.base import Progress, TabularModel
 from ranvier.estimators.tabular.ensemble import Ensemble
 from ranvier.estimators.tabular.member import Task
 from ranvier.estimators.tabular.recipe import Recipe, choose_recipe
-from ranvier.estimators.tabular.splits import Fold, copy_groups, dealt_folds, given_folds, latest_folds
+from ranvier.estimators.tabular.splits import Fold, dealt_folds, given_folds, latest_folds
 
 _MOST_ROWS_TO_MERGE = 200
 
@@ -49,6 +50,7 @@ class SupervisedModel(TabularModel, ABC):
     split_: str
     oof_prediction_: Floats
     oof_scores_: dict[str, float]
+    n_copies_: int = 0
 
     def fit(
         self,
@@ -90,15 +92,15 @@ class SupervisedModel(TabularModel, ABC):
             raise ValueError("X has only 1 sample to learn from. At least 2 different rows are needed.")
         recipe = recipe.for_rows(len(data.y))
         encoding, inputs = self._encode(data.table, recipe, self.categorical, None if given is None else given.table)
-        if given is None and groups is None and time is None:
-            split, folds = (
-                "folds",
-                dealt_folds(targets.strata, copy_groups(inputs), recipe.folds, recipe.members, random),
-            )
-        elif given is None:
+        copies = None
+        if given is not None:
+            split, folds = "validation", given_folds(len(data.y), len(given.y), recipe.members, random)
+        elif groups is not None or time is not None:
             split, folds = _split(table, data, targets.strata, groups, time, recipe, random)
         else:
-            split, folds = "validation", given_folds(len(data.y), len(given.y), recipe.members, random)
+            firsts = [places[0] for places in encoding.inputs_of.values()]
+            copies = copy_groups(inputs, targets.task.targets, firsts)
+            split, folds = "folds", dealt_folds(targets.strata, copies, recipe.folds, recipe.members, random)
         ensemble = Ensemble(inputs, encoding, targets.task, recipe, folds)
         with self._trained(ensemble, random, deadline, progress):
             rows, outputs = ensemble.held_outputs(self._threads())
@@ -107,6 +109,8 @@ class SupervisedModel(TabularModel, ABC):
             predictions = np.full((len(data.y if given is None else given.y) + 1, *held.shape[1:]), np.nan)
             predictions[rows if given is None else rows - len(data.y)] = held
             self.split_, self.oof_prediction_ = split, predictions[(given or data).places]
+            originals = len(data.y) if copies is None else copies.max() + 1
+            self.n_copies_ = int(np.count_nonzero(data.places >= 0) - originals)
         return self
 
     @abstractmethod
@@ -169,14 +173,14 @@ def _read_weights(sample_weight: Any, rows: int, prefix: str) -> Floats:
 def _merge_copies(data: Labelled) -> Labelled:
     """In a small table with more columns than distinct rows, make equal rows into one of greater weight.
 
-    There they are copies and not coincidences, and a copy on each side of a fold would spoil its score.
+    Repeating a row then gives the very model that weighing it does, as scikit-learn's conventions ask.
     """
     table = data.table
     if len(table) > _MOST_ROWS_TO_MERGE or (table.is_sparse and len(table.names) > SPARSE_WIDTH):
         return data
-    columns = (read_texts(table, index) for index in range(len(table.names)))
+    targets = Table.of(data.y.reshape(len(table), -1))
+    columns = (read_texts(part, index) for part in (table, targets) for index in range(len(part.names)))
     ranks = [np.argsort(np.argsort(texts))[places] for texts, places in columns]
-    ranks.append(np.unique(data.y.astype(str), axis=0, return_inverse=True)[1].ravel())
     _, rows, places = np.unique(np.column_stack(ranks), axis=0, return_index=True, return_inverse=True)
     if len(rows) >= len(table.names):
         return data
