@@ -24,7 +24,8 @@ _BELIEF, _EXPECTED_SIZE = 1.0, 2.0
 #: A column's own variance is drawn towards the common one as if by this many weights.
 _LIKENESS = 1.0
 _MOST_STEPS, _TOLERANCE = 60, 2e-2
-_PIECE = 1 << 20  # values
+#: A matrix of up to this many values is quicker dense, where no call pays for building a sparse one.
+_PIECE = 1 << 20
 
 
 class Additive(NamedTuple):
@@ -41,43 +42,49 @@ def first_variances(columns: int) -> Array:
     return np.full((columns, 2), _EXPECTED_SIZE**2)
 
 
+class Chain(NamedTuple):
+    """A symmetric matrix that ties each weight to its neighbours only."""
+
+    diagonal: Array
+    beside: Array
+
+    def __matmul__(self, vector: Array) -> Array:
+        product: Array = self.diagonal * vector
+        product[1:] += self.beside * vector[:-1]
+        product[:-1] += self.beside * vector[1:]
+        return product
+
+
 class Basis:
-    """Encoded items as sparse features, and the shape of the prior on their weights.
+    """Encoded items as features, dense or sparse, and the shape of the prior on their weights.
 
     A binned number has a weight at each edge and is linear between them. Neighbouring edges are tied together.
     """
 
     def __init__(self, encoding: Encoding, inputs: Array) -> None:
         self._encoding, plain = encoding, len(encoding.plain)
-        blocks = [sparse.csr_array(inputs[:, :plain])]
-        steps, rows = [sparse.eye_array(plain)], np.arange(inputs.shape[0])
-        for place, (size, is_ordered) in enumerate(zip(encoding.sizes, encoding.ordered, strict=True), plain):
-            # Column 0 is dropped: it is the first edge, or no category, and its weight is zero.
-            position = inputs[:, place].astype(np.float64) + (not is_ordered)
-            below = np.minimum(position.astype(np.int64), size - 1)
-            shares = np.append(below + 1 - position, position - below)
-            block = sparse.csr_array((shares, (np.tile(rows, 2), np.append(below, below + 1))), (len(rows), size + 1))
-            block.eliminate_zeros()
-            blocks.append(block[:, 1:])
-            steps.append(sparse.eye_array(size) - is_ordered * sparse.eye_array(size, k=-1))
-        self.features = sparse.hstack(blocks, "csr", np.float64)
-        #: From weights to those of a `Lookup` layer, which are the rises from edge to edge.
-        self._rises = sparse.block_diag(steps, "csr")
-        stiffness = np.repeat([1, *np.where(encoding.ordered, encoding.sizes, 1)], [plain, *encoding.sizes])
-        self._stiffness = self._rises.T @ sparse.diags_array(stiffness, dtype=float) @ self._rises
+        sizes = np.array([1] * plain + encoding.sizes)
+        is_ordered, firsts = np.array([False] * plain + encoding.ordered), np.cumsum(sizes) - sizes
+        self.features = _features(inputs, plain, sizes, is_ordered)
+        self._is_tied = np.repeat(is_ordered, sizes)
+        self._is_tied[firsts] = False
+        self._stiffness = np.repeat(np.where(is_ordered, sizes, 1), sizes)
         kinds = [2 * step.column + (place >= plain) for place, step in enumerate(encoding.inputs)]
         #: For each weight, the place of its variance.
-        self._kinds = np.repeat(kinds, [1] * plain + encoding.sizes)
+        self._kinds = np.repeat(kinds, sizes)
 
-    def prior(self, variances: Array) -> Any:
+    def prior(self, variances: Array) -> Chain:
         """The prior's precision matrix."""
-        return sparse.diags_array(1 / variances.ravel()[self._kinds]) @ self._stiffness
+        precisions = self._stiffness / variances.ravel()[self._kinds]
+        ties = (precisions * self._is_tied)[1:]
+        precisions[:-1] += ties
+        return Chain(precisions, -ties)
 
     def variances(self, weights: Array, determined: Array) -> Array:
         """The variances that best explain these weights, given how far the data has settled each."""
         squares, counts = (
             np.bincount(self._kinds, each, 2 * len(self._encoding.columns)).reshape(-1, 2)
-            for each in (weights * (self._stiffness @ weights), determined)
+            for each in (self._stiffness * self._rises(weights) ** 2, determined)
         )
         common = (squares.sum() + _BELIEF * _EXPECTED_SIZE**2) / (counts.sum() + _BELIEF)
         variances: Array = (squares + _LIKENESS * common) / (counts + _LIKENESS)
@@ -86,31 +93,48 @@ class Basis:
     def network(self, weights: Array) -> Network:
         encoding = self._encoding
         layer = Lookup(1, sizes=encoding.sizes, ordered=encoding.ordered, bias=False)
-        return Network(len(encoding.inputs), [layer], parameters=self._rises @ weights)
+        return Network(len(encoding.inputs), [layer], parameters=self._rises(weights))
+
+    def _rises(self, weights: Array) -> Array:
+        """The weights of a `Lookup` layer, which are the rises from edge to edge."""
+        rises = weights.copy()
+        rises[1:] -= self._is_tied[1:] * weights[:-1]
+        return rises
+
+
+def _features(inputs: Array, plain: int, sizes: Array, is_ordered: Array) -> Any:
+    """Each input is shared between the two weights around its position. A plain one has a table of one weight."""
+    (rows, count), width = inputs.shape, int(sizes.sum())
+    positions = inputs.astype(np.float64) + ~is_ordered
+    positions[:, :plain] = inputs[:, :plain]
+    below = np.clip(positions, 0, sizes - 1).astype(np.int32)
+    # Position 0 is the first edge, or no category. It has no weight.
+    shares = np.stack([(below + 1 - positions) * (below > 0), positions - below], axis=-1)
+    places = np.stack([np.maximum(below - 1, 0), below], axis=-1) + (np.cumsum(sizes, dtype=np.int32) - sizes)[:, None]
+    features = sparse.csr_array((shares.ravel(), places.ravel(), 2 * count * np.arange(rows + 1)), (rows, width))
+    features.eliminate_zeros()
+    return features.toarray() if rows * width <= _PIECE and width <= _LARGEST_DENSE else features
 
 
 class Posterior:
     """The Gaussian whose precision is the prior's plus the log loss's curvature at the given margins."""
 
     def __init__(self, basis: Basis, comparisons: Comparisons, margins: Array, variances: Array) -> None:
-        features, (first, second) = basis.features, comparisons.pairs.T
         chance = expit(margins)
-        links = sparse.csr_array(
-            (comparisons.weights * chance * (1 - chance), (first, second)), (features.shape[0],) * 2
-        )
-        links += links.T
-        laplacian = sparse.diags_array(links.sum(axis=0)) - links
+        matrix = _curvature(basis.features, comparisons.pairs, comparisons.weights * chance * (1 - chance))
         self.prior = basis.prior(variances)
-        self._matrix = _product(features, laplacian @ features) + self.prior
         # Only the prior fixes a table's common level, and rounding could lose it beside very heavy answers.
-        self._matrix += sparse.diags_array(1e-12 * self._matrix.diagonal())
-        is_dense = features.shape[1] <= _LARGEST_DENSE
+        diagonal, beside = self.prior.diagonal + 1e-12 * matrix.diagonal(), self.prior.beside
         #: A root of the covariance: its transpose times itself.
-        self._root: Any = (
-            linalg.lapack.dtrtri(linalg.cholesky(self._matrix.toarray(), lower=True), lower=True)[0]
-            if is_dense
-            else sparse.diags_array(self._matrix.diagonal() ** -0.5)
-        )
+        self._root: Any
+        if (size := len(diagonal)) <= _LARGEST_DENSE:
+            matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+            matrix.flat[:: size + 1] += diagonal
+            matrix.flat[size :: size + 1] += beside
+            self._root = linalg.lapack.dtrtri(linalg.cholesky(matrix, lower=True), lower=True, overwrite_c=True)[0]
+        else:
+            self._matrix = sparse.csr_array(matrix) + sparse.diags_array([beside, diagonal, beside], offsets=[-1, 0, 1])
+            self._root = sparse.diags_array(self._matrix.diagonal() ** -0.5)
 
     def solve(self, gradient: Array) -> Array:
         if sparse.issparse(self._root):
@@ -128,17 +152,31 @@ class Posterior:
     @property
     def determined(self) -> Array:
         """For each weight, the share of it that the data, and not the prior, has settled."""
-        shares: Array = 1 - ((self._root @ self.prior) * self._root).sum(axis=0)
-        return shares
+        root = self._root
+        if sparse.issparse(root):
+            variances, covariances = root.diagonal() ** 2, 0
+        else:
+            variances, covariances = np.vecdot(root.T, root.T), np.vecdot(root.T[1:], root.T[:-1])
+        by_prior = Chain(variances * self.prior.diagonal, covariances * self.prior.beside)
+        return 1 - by_prior @ np.ones(len(variances))
 
 
-def _product(left: Any, right: Any) -> Any:
-    """`left.T @ right`. Unless the two are very sparse, that is quicker in dense pieces."""
-    rows, width = left.shape
-    if left.nnz < rows * width / 20:
-        return left.T @ right
-    pieces = (slice(first, first + _PIECE // width) for first in range(0, rows, _PIECE // width))
-    return sparse.csr_array(sum(left[piece].toarray().T @ right[piece].toarray() for piece in pieces))
+def _curvature(features: Any, pairs: Array, weights: Array) -> Any:
+    """The weighted sum of each pair's difference of features times its transpose. It may be dense or sparse."""
+    (rows, width), (first, second) = features.shape, pairs.T
+    if not sparse.issparse(features) and len(pairs) <= 2 * rows:
+        leads = (features[first] - features[second]) * np.sqrt(weights)[:, None]
+        return leads.T @ leads
+    links = sparse.csr_array((weights, (first, second)), (rows, rows))
+    degrees = np.bincount(first, weights, rows) + np.bincount(second, weights, rows)
+    # This product plus its transpose is the one with the graph's Laplacian.
+    pulls = features * (degrees / 2)[:, None] - links @ features
+    if not sparse.issparse(features) or features.nnz < rows * width / 20:
+        half = features.T @ pulls
+    else:
+        pieces = (slice(at, at + _PIECE // width) for at in range(0, rows, _PIECE // width))
+        half = sum(features[piece].toarray().T @ pulls[piece].toarray() for piece in pieces)
+    return half + half.T
 
 
 def fit_additive(basis: Basis, comparisons: Comparisons, start: Additive) -> Additive:
