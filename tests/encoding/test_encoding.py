@@ -76,6 +76,24 @@ def test_one_row_reads_as_it_does_among_many():
         assert_array_equal(encoding.transform(alone)[0], together[row])
 
 
+@pytest.mark.parametrize(
+    "build", [dict, pl.DataFrame, pd.DataFrame, lambda X: pd.DataFrame(X).astype({"c": "category"})]
+)
+@pytest.mark.parametrize("rows", [1, 12, 150, 1000])
+def test_a_short_table_is_encoded_as_its_rows_are_in_a_long_one(build, rows):
+    random = np.random.default_rng(0)
+    columns = {f"x{i}": np.where(random.random(9000) < 0.1, np.nan, random.lognormal(size=9000)) for i in range(9)}
+    columns["c"] = random.choice(np.array(["b", "a", "c", None]), 9000).tolist()
+    encoding = fit({name: column[100:400] for name, column in columns.items()})
+    short = build({name: column[:rows] for name, column in columns.items()})
+    assert_array_equal(encoding.transform(short), encoding.transform(build(columns))[:rows])
+
+
+def test_a_whole_number_beyond_floats_is_infinite():
+    encoding = fit({"x": [10**400, *range(ROWS)]})
+    assert_array_equal(encoding.transform({"x": [10**400, -(10**400)]}), encoding.transform({"x": [np.inf, -np.inf]}))
+
+
 def test_a_date_is_the_same_instant_however_it_is_held():
     moments = pd.date_range("2021-03-01", periods=ROWS, freq="29h")
     encoding = fit({"t": moments.to_numpy()})

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Context, Decimal
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -73,7 +73,9 @@ def as_number(cell: Any) -> float | None:
         return 3600 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6
     if isinstance(cell, dt.timedelta | np.timedelta64):
         return float(np.timedelta64(cell) / np.timedelta64(1, "s"))
-    return float(cell) if isinstance(cell, Real | Integral | Decimal | np.bool_) else None
+    if isinstance(cell, int):
+        return float(Decimal(cell))  # infinite if it is too large, like the same number as text
+    return float(cell) if isinstance(cell, Real | Decimal | np.bool_) else None
 
 
 def as_date(cell: Any) -> float | None:

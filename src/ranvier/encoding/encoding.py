@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
 
 from ranvier.encoding.cells import Column, read_floats, read_texts
-from ranvier.encoding.inputs import Binned, Coded, Input, Missing, Scaled, soften
-from ranvier.encoding.table import Floats, Table, as_csr
+from ranvier.encoding.inputs import Binned, Coded, Input, Missing, Scaled
+from ranvier.encoding.steps import Steps, soften
+from ranvier.encoding.table import FEW_ROWS, Floats, Table, as_csr
 
 #: Keeps the steps' temporary arrays small.
-_ROWS_AT_ONCE = 1 << 15
+_VALUES_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Encoding:
     named: bool
     sparse: bool = False
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[Input, ...]:
         return self.plain + self.tables
 
@@ -61,27 +62,47 @@ class Encoding:
         sources = self._match(table, owner)
         if self.sparse and table.is_sparse:
             return self._transform_sparse(table)
-        inputs = self.inputs
-        matrix = np.empty((len(table), len(inputs)), dtype=np.float32)
-        for column, places in self.inputs_of.items():
-            values = self._read(table, sources[column], column)
-            for first, place in product(range(0, len(table), _ROWS_AT_ONCE), places):
-                rows = slice(first, first + _ROWS_AT_ONCE)
-                matrix[rows, place] = inputs[place](values[rows])
+        matrix = np.empty((len(table), len(self.inputs)), dtype=np.float32)
+        for steps in self._batches(len(table)):
+            values = self._read(table, sources, steps.columns)
+            for first in range(0, len(matrix), _VALUES_AT_ONCE):
+                rows = slice(first, first + _VALUES_AT_ONCE)
+                steps.apply(values[:, rows], matrix[rows])
         return as_csr(matrix) if self.sparse else matrix
 
-    def _match(self, table: Table, owner: str) -> dict[int, int]:
-        if not (self.named and table.named):
+    def _batches(self, rows: int) -> Iterable[Steps]:
+        """A short table is encoded in one go, and a long one column by column."""
+        width = max(1, _VALUES_AT_ONCE // max(rows, 1))
+        if width >= len(self.inputs_of):
+            return self._one_batch
+        used = list(self.inputs_of)
+        return (self._steps_of(used[first : first + width]) for first in range(0, len(used), width))
+
+    @cached_property
+    def _one_batch(self) -> list[Steps]:
+        return [self._steps_of(list(self.inputs_of))] if self.inputs else []
+
+    def _steps_of(self, columns: list[int]) -> Steps:
+        columns = sorted(columns, key=lambda column: self.columns[column].kind != "number")
+        return Steps(columns, {place: self.inputs[place] for column in columns for place in self.inputs_of[column]})
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    def _match(self, table: Table, owner: str) -> Sequence[int] | dict[int, int]:
+        """For each column in use, its place in the table."""
+        if not (self.named and table.named) or table.names == self._names:
             if len(table.names) != len(self.columns):
                 raise ValueError(
                     f"X has {len(table.names)} features, but {owner} is expecting {len(self.columns)} "
                     "features as input. Give the columns that it was fitted on, in the same order."
                 )
-            return {column: column for column in self.inputs_of}
+            return range(len(self.columns))
         places = {name: place for place, name in enumerate(table.names)}
         names = {column: self.columns[column].name for column in sorted(self.inputs_of)}
         if absent := [name for name in names.values() if name not in places]:
-            spare = places.keys() - {column.name for column in self.columns}
+            spare = places.keys() - self._names
             alike = get_close_matches(absent[0].lower(), by_case := {s.lower(): s for s in spare}, n=1)
             listed = ", ".join(map(repr, absent[:10])) + (", ..." if len(absent) > 10 else "")
             raise ValueError(
@@ -90,10 +111,23 @@ class Encoding:
             )
         return {column: places[name] for column, name in names.items()}
 
-    def _read(self, table: Table, source: int, column: int) -> Floats:
-        if self.columns[column].kind != "category":
-            return read_floats(table, source, self.columns[column].kind)
-        codes = self._codes[column]
+    def _read(self, table: Table, sources: Sequence[int] | dict[int, int], columns: Sequence[int]) -> Floats:
+        """One row for each of the columns, of which the numeric ones come first."""
+        values, done = np.empty((len(columns), len(table))), 0
+        numeric = [sources[column] for column in columns if self.columns[column].kind == "number"]
+        if numeric and (numbers := table.plain_numbers(numeric)) is not None:
+            values[: (done := len(numeric))] = numbers
+        for row, column in enumerate(columns[done:], done):
+            if (kind := self.columns[column].kind) == "category":
+                values[row] = self._read_codes(table, sources[column], self._codes[column])
+            else:
+                values[row] = read_floats(table, sources[column], kind)
+        return values
+
+    @staticmethod
+    def _read_codes(table: Table, source: int, codes: dict[str, int]) -> Any:
+        if len(table) <= FEW_ROWS and set(map(type, cells := table.cells(source))) == {str}:
+            return [codes.get(cell, -1) for cell in cells]
         texts, places = read_texts(table, source, codes)
         return np.array([codes.get(text, -1) for text in texts], dtype=np.float64)[places]
 
@@ -109,5 +143,6 @@ class Encoding:
     def _transform_sparse(self, table: Table) -> Any:
         columns, scales = self._sparse_steps
         matrix = table.compressed()[:, columns]
-        matrix.data = soften(matrix.data, 0.0, scales[matrix.indices]).astype(np.float32)
+        with np.errstate(over="ignore"):
+            matrix.data = soften(matrix.data, 0.0, scales[matrix.indices]).astype(np.float32)
         return matrix

@@ -1,4 +1,4 @@
-"""The steps that turn one column into one input of a network. Each is plain data.
+"""The steps that turn one column into one input of a network. Each is plain data, which `Steps` applies.
 
 A step reads its column as float64: a number as it is, a date as seconds since 1970 in UTC, a category
 as its code or -1, and a missing number or date as NaN.
@@ -46,18 +46,12 @@ class Scaled:
     scale: float
     cycle: Cycle | None = None
 
-    def __call__(self, x: Floats) -> Floats:
-        return soften(self.cycle(x) if self.cycle else x, self.centre, self.scale)
-
 
 @dataclass(frozen=True)
 class Missing:
     """1 where the cell is missing, and 0 elsewhere."""
 
     column: int
-
-    def __call__(self, x: Floats) -> Floats:
-        return np.isnan(x).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -73,12 +67,6 @@ class Binned:
     def size(self) -> int:
         return len(self.edges) - 1
 
-    def __call__(self, x: Floats) -> Floats:
-        x = self.cycle(x) if self.cycle else x
-        x = np.where(np.isnan(x), self.fill, x)
-        positions: Floats = np.interp(x, self.edges, np.arange(self.size + 1.0))
-        return np.minimum(positions, self.size)
-
 
 @dataclass(frozen=True)
 class Coded:
@@ -87,17 +75,5 @@ class Coded:
     column: int
     size: int
 
-    def __call__(self, x: Floats) -> Floats:
-        return x
-
 
 Input = Scaled | Missing | Binned | Coded
-
-
-def soften(x: Floats, centre: float | Floats, scale: float | Floats) -> Floats:
-    """Standardise, then bend outliers smoothly towards ±SOFT_LIMIT."""
-    with np.errstate(over="ignore"):
-        z = np.minimum(np.maximum((x - centre) / scale, -CLIP), CLIP)
-    z /= np.sqrt(1 + z * z / SOFT_LIMIT**2)
-    z[np.isnan(z)] = 0
-    return z

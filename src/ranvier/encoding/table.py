@@ -19,6 +19,15 @@ Storage = Literal["number", "date", "category", "object"]
 
 #: Python objects take far more room than the cells that they come from.
 _CELLS_AT_ONCE = 1 << 15
+#: Up to this many, going through a column's cells is quicker than finding the distinct ones in bulk.
+FEW_ROWS = 200
+#: By NumPy's kind of a type, or by the name of its class in Polars, Narwhals or pandas.
+_STORAGES: dict[str, Storage] = {
+    **{f"{kind}{bits}": "number" for kind in ("Int", "UInt", "Float") for bits in (8, 16, 32, 64, 128)},
+    **dict.fromkeys([*"biufm", "Boolean", "Duration"], "number"),
+    **dict.fromkeys(["M", "Date", "Datetime"], "date"),
+    **dict.fromkeys(["Categorical", "Enum", "CategoricalDtype"], "category"),
+}
 
 
 @dataclass(frozen=True)
@@ -41,8 +50,8 @@ class Table:
             if any(shape != columns[0].shape or len(shape) != 1 for shape in shapes.values()):
                 raise ValueError(f"The columns of X must be lists of one length. Their shapes are {shapes}.")
             table = Table(columns, tuple(map(str, X)), len(columns[0]) if columns else 0)
-        elif (frame := _frame(X)) is not None:
-            table = Table(list(frame.iter_columns()), tuple(map(str, frame.columns)), len(frame))
+        elif not isinstance(X, np.ndarray) and (frame := _frame(X)) is not None:
+            table = frame
         else:
             matrix = _matrix(X)
             table = Table(matrix, _numbered(matrix.shape[1]), matrix.shape[0])
@@ -79,44 +88,44 @@ class Table:
     def storage(self, index: int) -> Storage:
         """What a column's type says that it holds. Text and mixed columns are "object"."""
         dtype = (self.data[index] if self.named else self.data).dtype
-        if isinstance(dtype, np.dtype):
-            return "number" if dtype.kind in "biufm" else "date" if dtype.kind == "M" else "object"
-        import narwhals as nw
-
-        if dtype.is_float() or dtype.is_integer() or dtype in (nw.Boolean, nw.Duration):
-            return "number"
-        if dtype in (nw.Date, nw.Datetime):
-            return "date"
-        return "category" if dtype in (nw.Categorical, nw.Enum) else "object"
+        return _STORAGES.get(dtype.kind if isinstance(dtype, np.dtype) else type(dtype).__name__, "object")
 
     def floats(self, index: int) -> Floats:
         """A column stored as numbers or dates, with NaN where it is missing and times in seconds."""
         values = self._column(index)
         if not isinstance(values, np.ndarray):
-            import narwhals as nw
-
-            # pandas' nullable and Arrow-backed columns give objects, among them its own missing value.
-            series = values.cast(nw.Float64) if values.dtype in (nw.Int128, nw.UInt128) else values
+            series = values.cast(float) if type(values.dtype).__name__.endswith("128") else values
             values = series.to_numpy()
-            if values.dtype.kind == "O":
+            if values.dtype.kind == "O":  # pandas' nullable and Arrow-backed columns, with its own missing value
                 values = np.where(series.is_null().to_numpy(), np.array(None), values)
                 values = values.astype("M8[us]") if self.storage(index) == "date" else values
-        if values.dtype.kind == "M":
-            values = values - np.datetime64(0, "s")
-        if values.dtype.kind == "m":
-            values = values / np.timedelta64(1, "s")
-        return np.asarray(values, dtype=np.float64)
+        if (kind := values.dtype.kind) in "mM":
+            values = (values - np.datetime64(0, "s") if kind == "M" else values) / np.timedelta64(1, "s")
+        return np.asarray(values, np.float64)
+
+    def plain_numbers(self, indexes: list[int]) -> NDArray[Any] | None:
+        """One row for each of these columns, if they are all NumPy's numbers and so can be read in one go."""
+        if self.rows is not None or self.is_sparse:
+            return None
+        if not self.named:
+            return self.data.T[indexes] if self.data.dtype.kind in "biuf" else None
+        columns = [self.data[index] for index in indexes]
+        is_plain = all(type(column) is np.ndarray and column.dtype.kind in "biuf" for column in columns)
+        return np.array(columns, np.float64) if is_plain else None
+
+    def cells(self, index: int) -> list[Any]:
+        """A column as Python objects."""
+        return _cells(self._column(index))
 
     def distinct(self, index: int) -> tuple[list[Any], Rows]:
         """A column's distinct cells as Python objects, and each row's place among them."""
         column, places = self._column(index), np.empty(len(self), np.intp)
+        if hasattr(column, "factorize") and len(self) > FEW_ROWS:
+            places, distinct = column.factorize(use_na_sentinel=False)
+            return _cells(distinct), places.astype(np.intp, copy=False)
         seen: defaultdict[Any, int] = defaultdict(count().__next__)
         for first in range(0, len(self), _CELLS_AT_ONCE):
-            part = column[first : first + _CELLS_AT_ONCE] if len(self) > _CELLS_AT_ONCE else column
-            if not isinstance(part, np.ndarray):
-                cells = part.to_list()
-            else:
-                cells = list(part) if part.dtype.kind in "mM" else part.tolist()
+            cells = _cells(column[first : first + _CELLS_AT_ONCE] if len(self) > _CELLS_AT_ONCE else column)
             try:
                 places[first : first + len(cells)] = np.fromiter(map(seen.__getitem__, cells), np.intp)
             except TypeError as error:
@@ -127,10 +136,10 @@ class Table:
         return list(seen), places
 
     def _column(self, index: int) -> Any:
-        if self.is_sparse:
-            column = self._by_column[:, [index]].toarray()[:, 0]
+        if isinstance(data := self.data, list):
+            column = data[index]
         else:
-            column = self.data[index] if self.named else self.data[:, index]
+            column = data[:, index] if isinstance(data, np.ndarray) else self._by_column[:, [index]].toarray()[:, 0]
         return column if self.rows is None else column[self.rows]
 
     @cached_property
@@ -151,12 +160,39 @@ def _is_sparse(X: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
 
 
-def _frame(X: Any) -> Any:
-    """A Narwhals frame, or None if `X` is no frame."""
+def _frame(X: Any) -> Table | None:
+    """None if `X` is no frame. Narwhals reads any, but takes longer over one column than the networks over a row."""
+    if "polars" in sys.modules and isinstance(X, sys.modules["polars"].DataFrame):
+        return Table(X.get_columns(), tuple(X.columns), len(X))
     import narwhals as nw
 
+    # pandas has no public way to its columns that is as quick. Should it drop this one, Narwhals takes over.
+    if hasattr(type(X), "_iter_column_arrays"):
+        columns = list(X._iter_column_arrays())
+        for index, column in enumerate(columns):
+            if isinstance(column.dtype, np.dtype):
+                columns[index] = np.asarray(column)
+            elif column.dtype.name not in ("category", "str", "string"):
+                columns[index] = nw.from_native(X.iloc[:, index], series_only=True)
+        return Table(columns, tuple(map(str, X.columns.tolist())), len(X))
     frame = nw.from_native(X, pass_through=True)
-    return frame.collect() if isinstance(frame, nw.LazyFrame) else frame if isinstance(frame, nw.DataFrame) else None
+    if isinstance(frame, nw.LazyFrame):
+        return _frame(frame.collect().to_native())
+    if isinstance(frame, nw.DataFrame):
+        return Table(list(frame.iter_columns()), tuple(map(str, frame.columns)), len(frame))
+    return None
+
+
+def _cells(column: Any) -> list[Any]:
+    if isinstance(column, np.ndarray) and column.dtype.kind in "mM":
+        return list(column)  # `tolist` would make whole numbers of nanoseconds
+    if hasattr(column, "codes") and (texts := column.categories.array).dtype.kind == "O":
+        # pandas' own `tolist` is ten times slower than either way.
+        if len(column) <= 8:
+            return [None if code < 0 else texts[code] for code in column.codes.tolist()]
+        column = np.asarray(column)
+    cells: list[Any] = column.tolist() if hasattr(column, "tolist") else column.to_list()
+    return cells
 
 
 @lru_cache(maxsize=4)

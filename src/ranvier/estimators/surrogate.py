@@ -236,10 +236,12 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         return self.input_center_.shape
 
     def _checked(self, X: Any) -> Array:
-        """An ordinary array skips scikit-learn's checks, which cost more than a row does. The engine finds NaN."""
-        shape = self._fitted_shape()
-        is_ordinary = type(X) is np.ndarray and X.dtype == _FLOAT and X.shape[1:] == shape and len(X) > 0
-        return X if is_ordinary and not hasattr(self, "feature_names_in_") else self._validated(X)
+        """Plain numbers skip scikit-learn's checks, which cost more than a thousand rows do. The engine finds NaN."""
+        shape, plain = self._fitted_shape(), X
+        if hasattr(self, "feature_names_in_"):
+            plain = X.to_numpy() if list(getattr(X, "columns", ())) == self.feature_names_in_.tolist() else None
+        is_plain = type(plain) is np.ndarray and plain.dtype.kind in "fi" and plain.shape[1:] == shape
+        return plain if is_plain and len(plain) else self._validated(X)
 
     def _validated(self, X: Any) -> Array:
         frame = nw.from_native(X, eager_only=True, pass_through=True)

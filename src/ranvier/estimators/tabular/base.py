@@ -131,7 +131,8 @@ class TabularModel(BaseEstimator):  # type: ignore[misc]
 
     def _predict(self, X: Any) -> Floats:
         """The head's values, with shape (rows, outputs)."""
-        check_is_fitted(self, "head_")
+        if not hasattr(self, "head_"):  # scikit-learn's own look takes as long as a small network
+            check_is_fitted(self, "head_")
         inputs = self.encoding_.transform(X, type(self).__name__)
         return head_values(inputs, self.networks_, self.head_, self._threads() if inputs.shape[0] > 1 else 1)
 

@@ -11,7 +11,7 @@ from ranvier.estimators.tabular.head import Head
 from ranvier.network import Network
 
 #: The members' outputs are combined this many values at a time.
-_BLOCK = 1 << 18
+_BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,11 @@ class LearningCurve:
 
 def head_values(inputs: Any, networks: Sequence[Network], head: Head, n_threads: int | None = None) -> Floats:
     """The ensemble's prediction for encoded rows, with shape (rows, outputs)."""
-    values = np.empty((inputs.shape[0], len(head.scale)))
-    rows = max(1, _BLOCK // values.shape[1])
-    for first in range(0, len(values), rows):
-        block = inputs[first : first + rows]
-        outputs = (network.predict(block, n_threads=n_threads).astype(np.float64) for network in networks)
-        values[first : first + rows] = head(outputs)
+    if inputs.shape[0] > (rows := max(1, _BLOCK // len(head.scale) // len(networks))):
+        blocks = (inputs[first : first + rows] for first in range(0, inputs.shape[0], rows))
+        return np.concatenate([head_values(block, networks, head, n_threads) for block in blocks])
+    if not inputs.shape[0]:
+        return np.empty((0, len(head.scale)))
+    outputs = [network.predict(inputs, n_threads=n_threads) for network in networks]
+    values: Floats = head([np.add.reduce(outputs, dtype=np.float64) / len(outputs)])
     return values

@@ -179,14 +179,21 @@ def _merge_copies(data: Labelled) -> Labelled:
     if len(table) > _MOST_ROWS_TO_MERGE or (table.is_sparse and len(table.names) > SPARSE_WIDTH):
         return data
     targets = Table.of(data.y.reshape(len(table), -1))
-    columns = (read_texts(part, index) for part in (table, targets) for index in range(len(part.names)))
-    ranks = [np.argsort(np.argsort(texts))[places] for texts, places in columns]
+    ranks = [_ranks(part, index) for part in (table, targets) for index in range(len(part.names))]
     _, rows, places = np.unique(np.column_stack(ranks), axis=0, return_index=True, return_inverse=True)
     if len(rows) >= len(table.names):
         return data
     weights = np.bincount(places, data.weights).astype(np.float64)
     places = np.where(data.places < 0, -1, places[data.places])
     return replace(data, table=table.take(rows), y=data.y[rows], weights=weights, places=places)
+
+
+def _ranks(table: Table, index: int) -> Rows:
+    """Each row's place among the column's sorted values."""
+    if table.storage(index) == "number":
+        return np.unique(table.floats(index), return_inverse=True)[1]
+    texts, places = read_texts(table, index)
+    return np.argsort(np.argsort(texts))[places]
 
 
 def _split(
