@@ -97,6 +97,16 @@ def test_a_column_that_gives_the_answer_away_is_pointed_out(ranvier, houses):
     assert "'tax' alone nearly gives the answer" in ranvier("train leak.csv -t price --quality fast").stdout
 
 
+@pytest.mark.parametrize("write", [pd.DataFrame.to_csv, pd.DataFrame.to_parquet])
+def test_the_row_numbers_of_a_sorted_table_are_not_learned_from(ranvier, houses, write):
+    frame = houses[["rooms", "market"]].sort_values("market").reset_index(drop=True)
+    write(frame, "sorted", index=True)
+    found = ranvier(f"train sorted -t market -o m.rvn {QUICK}").json
+    (name,) = found["columns"].keys() - set(frame)
+    assert (found["columns"][name], found["metrics"]["roc_auc"] < 0.8) == ("ignored", True)
+    assert ranvier(f"train sorted -t market -o m.rvn {QUICK} --type '{name}=number'").json["metrics"]["roc_auc"] > 0.95
+
+
 def test_a_file_without_a_header_goes_by_position_with_or_without_its_target(ranvier, houses):
     houses[["town", "price", "area"]].to_csv("full.txt", header=False, index=False)
     assert ranvier(f"train full.txt -t 2 -o m.rvn {QUICK}").json["rows"] == 300
@@ -112,6 +122,8 @@ def test_fann_data_trains_with_all_its_outputs(ranvier):
     frame = ranvier("predict two.rvn two.train --interval 0.5").frame
     assert list(frame) == [f"{part}_output {n}" for n in (1, 2) for part in ("prediction", "lower", "upper")]
     assert np.corrcoef(frame["prediction_output 2"], X[:, 0] - X[:, 1])[0, 1] > 0.9
+    swapped = ranvier("evaluate two.rvn two.train -t 'output 2' -t 'output 1' --json").json
+    assert min(swapped["metrics"]["r2"].values()) > 0.8
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from ranvier.cli.roles import find_column
 from ranvier.cli.summary import counted
 from ranvier.cli.terminal import progress, show
 from ranvier.formats.tables import Column, Options, Table, Tally, open_table
+from ranvier.formats.tables.cells import fold
 
 
 def run_evaluate(
@@ -52,9 +53,10 @@ def run_evaluate(
 def _truth_columns(model: Model, table: Table, names: list[str]) -> list[tuple[int, Column]]:
     stored, classes = model.reading.targets, model.summary.classes
     names = names or ([] if stored else table.roles.get("target", []))
-    if not names:
-        if not stored:
-            raise UsageError("This model was not trained from a file, so say which column is true with --target.")
+    if not names and not stored:
+        raise UsageError("This model was not trained from a file, so say which column is true with --target.")
+    # The model's own names, in whatever order they are given, go with its own outputs.
+    if not names or sorted(map(fold, names)) == sorted(fold(column.name) for column in stored):
         return [(table.find(column.name), column) for column in stored]
     if (stored or model.summary.task != "regression") and len(names) != max(len(stored), 1):
         raise UsageError(f"The model has {max(len(stored), 1)} targets, but {len(names)} are given.")

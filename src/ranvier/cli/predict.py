@@ -5,8 +5,9 @@ import pickle
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,25 +57,10 @@ def run_predict(
         query, *ids = _ranking_ids(model, table)
         kept = dict.fromkeys([*([] if query is None else [query]), *ids])
         kept |= dict.fromkeys(find_column(table, name, "--keep") for name in keep)
-        names = [table.names[index] for index in kept]
-
-        def batches() -> Iterator[Batch]:
-            step = max(_BATCH_VALUES // max(len(model.summary.classes or ()), len(model.reading.inputs), 16), 1)
-            for X, rows in model.reading.batches(
-                table, [(index, Column(table.names[index], "text")) for index in kept]
-            ):
-                counts.add(rows)
-                for start in range(0, len(rows), step):
-                    part = slice(start, start + step)
-                    results = _results(model, {name: X[name][part] for name in X}, probabilities, interval)
-                    _check_names(names, [*results, *["rank"] * (query is not None)])
-                    yield {name: values[part] for name, values in zip(names, rows.values, strict=False)} | results
-
-        for batch in batches() if query is None else _ranked(batches(), table.names[query]):
+        batches = _batches(model, table, list(kept), partial(_results, model, probabilities, interval), counts)
+        for batch in batches if query is None else _ranked(batches, table.names[query]):
             write(batch)
             written += len(next(iter(batch.values())))
-        if not written:
-            raise ValueError(f"{table.name} has no rows of data.")
     for note in [*table.notes, *counts.remarks()]:
         say(f"{note}.")
     if counts.skipped:
@@ -83,7 +69,22 @@ def run_predict(
         say(f"Wrote {written:,} predictions to {output}.")
 
 
-def _results(model: Model, X: Batch, probabilities: bool, interval: float | None) -> Batch:
+def _batches(
+    model: Model, table: Table, kept: list[int], predict: Callable[[Batch], Batch], counts: Tally
+) -> Iterator[Batch]:
+    """The kept columns and the results, in pieces that stay small however many classes there are."""
+    names = [table.names[index] for index in kept]
+    step = max(_BATCH_VALUES // max(len(model.summary.classes or ()), len(model.reading.inputs), 16), 1)
+    for X, rows in model.reading.batches(table, [(index, Column(table.names[index], "text")) for index in kept]):
+        counts.add(rows)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            results = predict({name: X[name][part] for name in X})
+            _check_names(names, results)
+            yield {name: values[part] for name, values in zip(names, rows.values, strict=False)} | results
+
+
+def _results(model: Model, probabilities: bool, interval: float | None, X: Batch) -> Batch:
     if classes := model.summary.classes:
         scores = model.scores(X)
         results = {"prediction": np.array(classes, object)[model.decide(scores)]}
@@ -101,7 +102,7 @@ def _results(model: Model, X: Batch, probabilities: bool, interval: float | None
     return results
 
 
-def _check_names(kept: Sequence[str], results: Sequence[str]) -> None:
+def _check_names(kept: Iterable[str], results: Iterable[str]) -> None:
     if clash := set(map(fold, kept)) & set(map(fold, results)):
         raise UsageError(f"--keep: the output has its own column {shown(clash.pop())}. Rename the one in the file.")
 
@@ -123,11 +124,10 @@ def _ranked(batches: Iterator[Batch], query: str) -> Iterator[Batch]:
     codes, scores = [], []
     with tempfile.TemporaryFile() as waiting:
         for batch in batches:
+            _check_names(batch, ["rank"])
             codes.append(np.array([numbers[clean(text or "")] for text in batch[query].tolist()], np.int32))
             scores.append(batch["prediction"])
             pickle.dump(batch, waiting)
-        if not codes:
-            return
         queries = Queries(np.concatenate(codes))
         ranks = np.empty(len(queries.codes), np.int32)
         # Unlike `Queries.ranking`, this leaves tied rows in the file's order.

@@ -35,6 +35,7 @@ class Roles:
     group: int | None
     time: int | None
     document: int | None
+    row_numbers: set[int]
     kinds: dict[int, Kind | None]
 
     @classmethod
@@ -60,15 +61,16 @@ class Roles:
         if clash := set(targets) & {*ignored, query, group, time, document}:
             raise UsageError(f"{shown(table.names[clash.pop()])} is the target, so it can have no other role.")
         ignored |= {*targets, *(table.find(name) for name in ("qid", "docid") if table.features)}
+        types = {find_column(table, name, "--type"): kind for name, kind in plan.types.items()}
+        row_numbers = {index for index in range(len(table.names)) if _numbers_rows(table, index)} - types.keys()
+        ignored |= row_numbers
         inputs = [i for i in range(len(table.names)) if i not in ignored and i not in (query, group, document)]
         if not inputs:
             raise ValueError(f"{table.name} has no column to learn from, beside the target.")
         kinds: dict[int, Kind | None] = dict.fromkeys([*targets, *inputs, *([] if time is None else [time])])
-        for name, kind in plan.types.items():
-            if (index := find_column(table, name, "--type")) in kinds:
-                kinds[index] = kind
+        kinds |= {index: kind for index, kind in types.items() if index in kinds}
         kinds |= {index: "id" for index in (query, group) if index is not None}
-        return cls(targets, inputs, query, group, time, document, kinds)
+        return cls(targets, inputs, query, group, time, document, row_numbers, kinds)
 
     @property
     def required(self) -> list[int]:
@@ -130,6 +132,14 @@ def positive_class(plan: Plan, counts: dict[Any, int]) -> Any:
     if fold(plan.positive) not in loose:
         raise UsageError(f"--positive must be {' or '.join(map(shown, names))}, not {shown(plan.positive)}.")
     return names.get(plan.positive, loose[fold(plan.positive)])
+
+
+def _numbers_rows(table: Table, index: int) -> bool:
+    """Whether a column is the index that pandas and R write. In a table sorted by its target, it gives that away."""
+    name, cells = table.names[index], table.sample[index]
+    is_first = name == positional_name(index) and not any(map(any, table.sample[:index]))
+    is_unnamed = (table.has_header and is_first) or name == "__index_level_0__"
+    return is_unnamed and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
 
 def is_padding(table: Table, index: int) -> bool:

@@ -168,7 +168,8 @@ def _describe_columns(model: Model, table: Table, roles: Roles, rows: Rows) -> N
         if is_padding(table, index) and treated.get(name) and treated[name].kind == "ignored":
             continue
         kind = treated[name].kind if name in treated else others.get(index, "ignored")
-        details = [treated[name].reason] if name in treated else ["as asked"] * (kind == "ignored")
+        why = "it has no name, and numbers the rows" if index in roles.row_numbers else "as asked"
+        details = [treated[name].reason] if name in treated else [why] * (kind == "ignored")
         if name in read:
             details += _spelling(read[name], rows.unreadable[name])
         model.summary.columns[name], model.summary.readings[name] = kind, "; ".join(details)

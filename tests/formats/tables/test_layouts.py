@@ -162,6 +162,7 @@ def test_a_bad_line_is_named_and_never_dropped(read, monkeypatch, piece, line, m
         (HEADER, "no rows of data"),
         (CLEAN.encode("cp1252"), "is not utf-8 text.*--encoding"),
         (gzip.compress(CLEAN.encode())[:-12], "damaged or incomplete gzip"),
+        ('[{"a":1,"b":2},{"a":3,"b":4}]', "holds JSON"),
         (b"PK\x03\x04 no workbook", "cannot be read as a workbook"),
         (parquet(EXPECTED)[:-20], "cannot be read as Parquet"),
         ("a,b,c\n1,2,3,4,5\n1,2,3,4,5\n", "3 names in its header but 5 cells"),

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from ranvier.formats.tables.parquet import ParquetTable
 from ranvier.formats.tables.table import Table
 from ranvier.formats.tables.workbook import SheetTable
 
+_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _PARQUET = b"PAR1\x15"
 #: xlsx and ods are zip archives, and xls is a compound file.
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -49,6 +51,8 @@ def open_table(path: str | Path, options: Options | None = None) -> Iterator[Tab
             yield ParquetTable(name, file, options)
         elif start.startswith(_WORKBOOKS):
             yield SheetTable(name, file, options, folder)
+        elif _JSON.match(plain):
+            raise ValueError(f"{name} holds JSON, and not a table. Save it as CSV or Parquet.")
         elif is_letor(plain):
             yield letor_table(name, file, options)
         elif is_fann(plain):
