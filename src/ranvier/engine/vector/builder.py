@@ -104,9 +104,9 @@ class Builder:
         return Pointer(start, self.real)
 
     def across(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
-        """Combine all lanes, always in the same order, and leave the result in each."""
+        """Combine the lanes of each of the `joined` vectors, always in the same order, and leave the result in all."""
         lanes = vector.type.lanes
-        for bit in reversed(range(lanes.bit_length() - 1)):
+        for bit in reversed(range(self.lanes.bit_length() - 1)):
             vector = combine(vector, vector.shuffle(vector, [lane ^ 1 << bit for lane in range(lanes)]))
         return vector
 

@@ -8,6 +8,7 @@ from ranvier.engine.vector import elementary
 from ranvier.engine.vector.values import Value
 from ranvier.formulas.graph import Graph
 
+ELEMENTARY = frozenset({"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"})
 _EMITTERS: dict[str, Callable[..., Value]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -18,14 +19,7 @@ _EMITTERS: dict[str, Callable[..., Value]] = {
     "negative": operator.neg,
     "absolute": abs,
     "sqrt": lambda x: x.code.intrinsic("sqrt", x),
-    "exp": elementary.exp,
-    "expm1": elementary.expm1,
-    "log": elementary.log,
-    "log1p": elementary.log1p,
-    "tanh": elementary.tanh,
-    "erf": elementary.erf,
-    "sin": elementary.sin,
-    "cos": elementary.cos,
+    **{name: getattr(elementary, name) for name in ELEMENTARY},
     "less": operator.lt,
     "less_equal": operator.le,
     "equal": Value.equals,

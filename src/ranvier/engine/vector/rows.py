@@ -8,8 +8,8 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from ranvier.engine.vector.builder import Builder
-from ranvier.engine.vector.printer import Printer
-from ranvier.engine.vector.values import Matrix, Value
+from ranvier.engine.vector.printer import ELEMENTARY, Printer
+from ranvier.engine.vector.values import Matrix, Pointer, Value, joined
 from ranvier.formulas.graph import Graph
 from ranvier.formulas.numeric import OPERATIONS, REDUCTIONS
 
@@ -17,7 +17,9 @@ from ranvier.formulas.numeric import OPERATIONS, REDUCTIONS
 _GROUP = 32
 #: A formula this cheap spends as long on its loop as on its arithmetic, unless the loop is unrolled.
 _CHEAP_OPERATIONS, _UNROLLED = 6, 4
-_COSTLY = {"divide", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", *REDUCTIONS}
+#: An elementary function is one long chain of operations. The processor overlaps chains only if they are interleaved.
+_ABREAST = 4
+_COSTLY = {"divide", "sqrt", *ELEMENTARY, *REDUCTIONS}
 
 
 class Extent(IntEnum):
@@ -71,6 +73,8 @@ class RowLoops:
         self._computed = [i for i in self._of_rows if i not in leaves and i not in self._reductions]
         self._stack = {index: code.scratch(_GROUP) for index in self._kept_on_stack()}
 
+        self._operations = [op for (op, args, _), extent in zip(self._nodes, self._extents, strict=True) if extent and args]
+        self._abreast = _ABREAST if ELEMENTARY.intersection(self._operations) else 1
         self._spare = spare
         #: The node that waits there, once a round has stored it.
         self._spared: int | None = None
@@ -95,8 +99,12 @@ class RowLoops:
             for round in range(rounds + 1):
                 self._across_rows(round, size)
                 if round < rounds:
-                    with code.loop(0, size) as row:
-                        self._along_row(round, round == rounds - 1, first, row)
+                    done = code.integer(0)
+                    for count in sorted({self._abreast, 1}, reverse=True):
+                        with code.loop(done, done := size & -count, count) as row:
+                            abreast = [row + step for step in range(count)]
+                            spared = self._along_rows(round, round == rounds - 1, first, abreast)
+                    self._spared = spared
             if columns := [(result, out) for result, out in self._outputs if out.extent != Extent.UNIT]:
                 with code.loop(0, size) as row:
                     values = [self._row_value(result, first, row) for result, _ in columns]
@@ -122,46 +130,67 @@ class RowLoops:
                 for index, value in zip(due, printer.emit(due), strict=True):
                     self._stack[index][row] = value.to(self._code.real)
 
-    def _along_row(self, round: int, is_last: bool, first: Value, row: Value) -> None:
-        code, per_row = self._code, self._per_call.nested()
+    def _along_rows(self, round: int, is_last: bool, first: Value, rows: list[Value]) -> int | None:
+        """Take a round along some rows abreast, as one long vector. Return the node that it left in `spare`."""
+        code, count = self._code, len(rows)
+        per_row = Printer(self._per_call.graph, {i: joined([cell] * count) for i, cell in self._per_call.known.items()})
         for index in self._of_rows:
             if self._rounds[index] <= round and (index in self._stack or index in self._leaves):
-                per_row.known[index] = self._typed(index, self._row_value(index, first, row).broadcast())
-        sources = {
-            index: leaf.matrix.row(first + row).vector if isinstance(leaf, Operand) else leaf(first + row)
-            for index, leaf in self._leaves.items()
-            if self._extents[index] == Extent.UNIT
-        }
+                values = joined([self._row_value(index, first, row).broadcast() for row in rows])
+                per_row.known[index] = self._typed(index, values)
+
+        def starts(matrix: Matrix) -> list[Pointer]:
+            return [matrix.row(first + row) for row in rows]
+
+        def store(value: Value, to: list[Pointer], column: Value) -> None:
+            for start, part in zip(to, value.split(count), strict=True):
+                start[column] = part
+
+        leaves = {index: leaf for index, leaf in self._leaves.items() if self._extents[index] == Extent.UNIT}
         if self._spare is not None and self._spared is not None:
-            sources[self._spared] = self._spare.row(first + row).vector
-        to_spare = None
+            leaves[self._spared] = Operand(self._spare, Extent.UNIT)
+        sources = {
+            index: [leaf.matrix.row(first + row).vector if isinstance(leaf, Operand) else leaf(first + row) for row in rows]
+            for index, leaf in leaves.items()
+        }
+        spared = self._spared
         due = {i: _REDUCERS[self._nodes[i].op] for i in self._reductions if self._rounds[i] == round + 1}
-        totals = {index: code.variable(code.splat(neutral)) for index, (_, neutral) in due.items()}
-        stored = [(i, out.matrix.row(first + row)) for i, out in self._outputs if is_last and out.extent == Extent.UNIT]
-        for column, is_real in self._columns():
+        totals = {index: code.variable(joined([code.splat(neutral)] * count)) for index, (_, neutral) in due.items()}
+        stored = [(i, starts(out.matrix)) for i, out in self._outputs if is_last and out.extent == Extent.UNIT]
+        for column, is_real in self._columns(count):
             per_unit = per_row.nested()
-            per_unit.known.update((index, source(column)) for index, source in sources.items())
+            per_unit.known.update((index, joined([read(column) for read in each])) for index, each in sources.items())
             per_unit.emit([self._nodes[index].args[0] for index in due] + [result for result, _ in stored])
             if self._spare is not None and self._spared is None and not is_last:
                 costly = (i for i in per_unit.known if self._extents[i] == Extent.UNIT and self._nodes[i].op in _COSTLY)
-                if (to_spare := max(costly, default=None)) is not None:
-                    self._spare.row(first + row)[column] = per_unit.known[to_spare]
+                if (spared := max(costly, default=None)) is not None:
+                    store(per_unit.known[spared], starts(self._spare), column)
             for index, (combine, neutral) in due.items():
                 term = per_unit.known[self._nodes[index].args[0]]
                 totals[index].value = combine(
                     totals[index].value, term if is_real is None else is_real.choose(term, neutral)
                 )
-            for result, out in stored:
-                out[column] = per_unit.known[result] if is_real is None else is_real.choose(per_unit.known[result], 0)
+            for result, to in stored:
+                value = per_unit.known[result]
+                store(value if is_real is None else is_real.choose(value, 0), to, column)
         for index, (combine, _) in due.items():
-            self._stack[index][row] = code.across(totals[index].value, combine).lane(0)
-        self._spared = self._spared if to_spare is None else to_spare
+            for row, total in zip(rows, code.across(totals[index].value, combine).split(count), strict=True):
+                self._stack[index][row] = total.lane(0)
+        return spared
 
-    def _columns(self) -> Iterator[tuple[Value, Value | None]]:
-        """Emit the loops along a row. The last, partial vector comes with the flags of its real lanes."""
+    def _columns(self, rows: int) -> Iterator[tuple[Value, Value | None]]:
+        """Emit the loops along rows. A vector that may be partial comes with the flags of its real lanes."""
         code, lanes, start = self._code, self._code.lanes, self._code.integer(0)
-        ops = [node.op for node, extent in zip(self._nodes, self._extents, strict=True) if extent and node.args]
-        if len(ops) <= _CHEAP_OPERATIONS and not _COSTLY.intersection(ops):
+
+        def is_real(column: Value) -> Value:
+            left = (self._width - column).to(code.real).broadcast(rows * lanes)
+            return left > left.like([*range(lanes)] * rows)
+
+        if self._abreast > 1:  # flagging every vector costs little here, and halves the code
+            with code.loop(0, self._width, lanes) as column:
+                yield column, is_real(column)
+            return
+        if len(self._operations) <= _CHEAP_OPERATIONS and not _COSTLY.intersection(self._operations):
             start = self._width & -(_UNROLLED * lanes)
             with code.loop(0, start, _UNROLLED * lanes) as column:
                 yield from ((column + step * lanes, None) for step in range(_UNROLLED))
@@ -169,7 +198,7 @@ class RowLoops:
         with code.loop(start, whole, lanes) as column:
             yield column, None
         with code.when(whole < self._width):
-            yield whole, code.lane_numbers(code.real) < (self._width - whole).to(code.real).broadcast()
+            yield whole, is_real(whole)
 
     def _kept_on_stack(self) -> list[int]:
         """The rows' own values that cross from one loop to another."""

@@ -189,6 +189,19 @@ class Value:
     def lane(self, index: int) -> Value:
         return self.code.define(self.type.times(1), f"extractelement {self}, i32 {index}")
 
+    def split(self, count: int) -> list[Value]:
+        """Undo `joined`."""
+        lanes = self.type.lanes // count
+        return [self.shuffle(self, range(part * lanes, (part + 1) * lanes)) for part in range(count)] if count > 1 else [self]
+
+
+def joined(vectors: Sequence[Value]) -> Value:
+    """A power of two of vectors, end to end. LLVM takes them apart again, and interleaves the work on them."""
+    if len(vectors) == 1:
+        return vectors[0]
+    low, high = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
+    return low.shuffle(high, range(2 * low.type.lanes))
+
 
 @dataclass(frozen=True)
 class Pointer:
