@@ -84,7 +84,8 @@ def sigmoid(x: Expr) -> Expr:
 
 def softplus(x: Expr) -> Expr:
     """log(1 + exp(x)), without overflow."""
-    return with_slope(maximum(x, 0) + log1p(exp(-abs(x))), x, sigmoid(x))
+    small = exp(-abs(x))
+    return with_slope(maximum(x, 0) + log1p(small), x, where(x > 0, 1, small) / (1 + small))
 
 
 def softmax(x: Expr) -> Expr:
