@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from ranvier.engine.blueprint import Blueprint, Kind
 from ranvier.engine.buffers import Array, zeros
 from ranvier.engine.data import Data, Sparse, as_inputs, as_numbers
-from ranvier.engine.forward import Forward
-from ranvier.engine.sweep import Request, RowSweep, Sweeper, Want
+from ranvier.engine.forward import BoundSweep, Forward
+from ranvier.engine.sweep import Request, Sweeper, Want
 from ranvier.formulas import ops
 from ranvier.formulas.activations import Softmax
 from ranvier.formulas.arguments import check_count, check_number
@@ -141,8 +141,8 @@ class Network:
                 sweep = idle.pop()
             except IndexError:
                 data = self._once_per_output(np.zeros(self._row_shapes[0], X.dtype))
-                sweep = RowSweep(self.blueprint, self.storage, self._jacobian_request(), data)
-            sweep.run_row(X)
+                sweep = BoundSweep(self.blueprint, self.storage, self._jacobian_request(), data)
+            sweep.run_with(X)
             results = sweep.results[0][:1].copy(), sweep.results[1][None].copy()
             idle.append(sweep)
             return results
@@ -245,7 +245,7 @@ class Network:
         self._predictor = Forward(self.sweeper, self._prediction)
         self._row_shapes = (1, self.n_inputs), (self.n_inputs,)
         # One-row programs that no thread is using, by the type of their input.
-        self._differentiators: dict[np.dtype[Any], list[RowSweep]] = {real: [] for real in _REALS}
+        self._differentiators: dict[np.dtype[Any], list[BoundSweep]] = {real: [] for real in _REALS}
 
     @cached_property
     def _chooser(self) -> Forward:

@@ -62,3 +62,10 @@ def test_elementary_functions_agree_with_numpy_at_the_edges(name, dtype):
 )
 def test_nan_is_never_optimised_away(formula):
     assert np.isnan(natively(formula, np.array([np.nan, 1.0]))[0])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["tanh", "erf"])
+def test_curves_that_level_off_reach_exactly_one(name, dtype):
+    """GELU multiplies what is missing by its input, which may be vast."""
+    assert natively(getattr(ops, name), np.array([-1e30, -25, 25, 1e30], dtype)).tolist() == [-1, -1, 1, 1]

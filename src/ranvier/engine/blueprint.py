@@ -6,11 +6,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ranvier.engine.buffers import LINE, Array, padded
+from ranvier.engine.vector.printer import ELEMENTARY
 from ranvier.formulas.layers import Layer
 
 Kind = Literal["weights", "biases", "scales"]
 
 MAX_LAYERS = 1_000
+#: What a unit costs beside its sum, in multiply-adds.
+_STORING, _ELEMENTARY = 8, 24
 
 
 class Region(NamedTuple):
@@ -68,12 +71,13 @@ class Blueprint:
         return matrix[:, 0] if kind == "scales" else matrix[0, :units]
 
     def cost(self, sparse_values: float | None = None) -> float:
-        """About how many multiply-adds take one row forward, if it has that many values or else is dense."""
+        """The time to take one row forward, in float32 multiply-adds, if it has that many values or else is dense."""
         values = self.widths[0] + sum(self.layers[0].ordered) if sparse_values is None else sparse_values
-        return sum(
-            (fan_in + 16) * (4 if self.is_lying(index) else self.regions[index]["biases"].stride)
-            for index, fan_in in enumerate([values, *self.fan_ins[1:]])
-        )
+        cost = 0.0
+        for index, (fan_in, activation) in enumerate(zip([values, *self.fan_ins[1:]], self.activations, strict=True)):
+            per_unit = _STORING + _ELEMENTARY * sum(node.op in ELEMENTARY for node in activation.nodes)
+            cost += (fan_in + per_unit) * (4 if self.is_lying(index) else self.regions[index]["biases"].stride)
+        return cost * self.dtype.itemsize / 4
 
     def _claim(self, rows: int, stride: int) -> Region:
         region = Region(self.size, rows, stride)

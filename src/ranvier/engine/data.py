@@ -1,6 +1,6 @@
 """The caller's arrays, checked. Generated code has no bounds checks, so it reads only what passed here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -50,7 +50,7 @@ class Form(NamedTuple):
     longest_query: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Data:
     """Matrices with one row for each example. With `has_labels`, the targets are one column of class numbers.
 
@@ -63,6 +63,20 @@ class Data:
     output_weights: Array | None = None
     has_labels: bool = False
     groups: Groups | None = None
+    #: The parts that are there. Sparse inputs appear as their bounds.
+    matrices: dict[str, Array] = field(init=False)
+    form: Form = field(init=False)
+
+    def __post_init__(self) -> None:
+        is_sparse = isinstance(self.inputs, Sparse)
+        self.matrices = {"inputs": self.inputs.bounds if isinstance(self.inputs, Sparse) else self.inputs}
+        types = [None if is_sparse else self.matrices["inputs"].dtype]
+        for name in ("targets", "weights", "output_weights"):
+            if (part := getattr(self, name)) is not None:
+                self.matrices[name] = part
+            types.append(None if part is None else part.dtype)
+        longest = 0 if self.groups is None else 1 << int(np.diff(self.groups.offsets).max() - 1).bit_length()
+        self.form = Form._make([*types, self.has_labels, longest])
 
     def __len__(self) -> int:
         return len(self.matrices["inputs"])
@@ -71,25 +85,6 @@ class Data:
     def n_groups(self) -> int:
         """The number of things that batches are counted in: queries, or else rows."""
         return len(self) if self.groups is None else len(self.groups.offsets) - 1
-
-    @property
-    def matrices(self) -> dict[str, Array]:
-        """The parts that are there. Sparse inputs appear as their bounds."""
-        inputs = self.inputs.bounds if isinstance(self.inputs, Sparse) else self.inputs
-        parts = {
-            "inputs": inputs,
-            "targets": self.targets,
-            "weights": self.weights,
-            "output_weights": self.output_weights,
-        }
-        return {name: part for name, part in parts.items() if part is not None}
-
-    @property
-    def form(self) -> Form:
-        parts = (self.inputs, self.targets, self.weights, self.output_weights)
-        inputs, targets, weights, output_weights = (getattr(part, "dtype", None) for part in parts)
-        longest = 0 if self.groups is None else 1 << int(np.diff(self.groups.offsets).max() - 1).bit_length()
-        return Form(inputs, targets, weights, output_weights, self.has_labels, longest)
 
     @property
     def sparse_values(self) -> float | None:

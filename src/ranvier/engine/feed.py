@@ -41,6 +41,7 @@ class Feed:
                 self._sources[name] = Slot(dtype)
                 self.blocks[name] = circuit.column() if self._widths[name] == 1 else circuit.buffer(n_outputs)
         self.order, self._order_length = Slot(np.int64), cell(0)
+        self._slots = [self.order, *self._sources.values(), *(circuit.pairs[1:] if form.inputs is None else ())]
         self.stages: list[Stage] = [
             Gather(source, self.blocks[name], self._widths[name], self.order, position, self._order_length, alarm)
             for name, source in self._sources.items()
@@ -48,9 +49,9 @@ class Feed:
 
     def bind(self, data: Data) -> None:
         matrices, rows = data.matrices, len(data)
-        if data.form != self._form or any(matrices[name].shape != (rows, self._widths[name]) for name in matrices):
-            raise ValueError("The data does not have the shapes and types that this program was made for.")
         for name, matrix in matrices.items():
+            if data.form != self._form or matrix.shape != (rows, self._widths[name]):
+                raise ValueError("The data does not have the shapes and types that this program was made for.")
             self._sources[name].bind(matrix)
         if isinstance(data.inputs, Sparse):
             self._circuit.pairs.indices.bind(data.inputs.indices)
@@ -62,11 +63,7 @@ class Feed:
 
     def release(self) -> None:
         """Let go of the caller's arrays."""
-        for slot in (
-            self.order,
-            *self._sources.values(),
-            *(self._circuit.pairs[1:] if self._form.inputs is None else ()),
-        ):
+        for slot in self._slots:
             slot.bind(None)
 
     def loss(self, loss: Graph, losses: Array, deltas: Array | None, valid: Limits | None = None) -> Stage:

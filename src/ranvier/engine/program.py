@@ -5,6 +5,7 @@ of rows. Threads split each pass's rows and meet at the end of each phase. A sta
 own, unless the pass has fixed pieces, so no number of threads can change a result.
 """
 
+import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -14,6 +15,7 @@ import numpy as np
 from ranvier.engine.buffers import Array, address_of, cell
 
 T = TypeVar("T")
+_pack_words = struct.Struct("3q").pack_into  # several times as quick as assigning to the array
 
 
 class Slot:
@@ -24,12 +26,14 @@ class Slot:
         self.array: Array | None = None
         #: What native code reads: the address (zero when empty), and the row and column strides.
         self.words = np.zeros(3, np.int64)
+        self._memory = self.words.data
 
     def bind(self, array: Array | None) -> None:
         if array is None:
-            self.words[0] = 0
+            _pack_words(self._memory, 0, 0, 0, 0)
         elif array.dtype == self.dtype:
-            self.words[:] = address_of(array), array.strides[0], array.strides[-1]
+            strides = array.strides
+            _pack_words(self._memory, 0, address_of(array), strides[0], strides[-1])
         else:
             raise TypeError(f"This program reads {self.dtype}, not {array.dtype}.")
         self.array = array

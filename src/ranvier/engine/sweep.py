@@ -18,7 +18,7 @@ from ranvier.engine.stages.transfer import Scatter
 from ranvier.formulas.graph import Graph
 
 #: Waking a helper takes as long as about this many meetings with one that is awake.
-_WAKING = 30
+_WAKING = 15
 _KEPT_SWEEPS = 16
 
 
@@ -44,17 +44,19 @@ class Sweep:
         self, blueprint: Blueprint, parameters: Array, request: Request, form: Form, threads: int, grain: int
     ) -> None:
         self._blueprint, self._threads, self._grain = blueprint, threads, grain
-        self._position, self._rows, self._alarm = cell(0), cell(0), cell(0.0)
+        position, rows, alarm = cell(0), cell(0), cell(0.0)
+        # Python reads and writes a cell much faster through a memoryview.
+        self._position, self._rows, self._alarm = position.data, rows.data, alarm.data
         wants, top = request.wants, len(blueprint.layers)
         depth = max(level for _, level in wants) if request.loss is None else top
         back_to = min((level for kind, level in wants if kind == "deltas"), default=None)
         wants_outputs = Want("outputs", depth) in wants
-        noise = None if request.dropout is None else Noise(request.dropout[0], cell(request.dropout[1]), self._position)
+        noise = None if request.dropout is None else Noise(request.dropout[0], cell(request.dropout[1]), position)
         keep_sums = any(kind == "sums" for kind, _ in wants)
         circuit = Circuit(
             blueprint, parameters, (threads, grain), is_sparse=form.inputs is None, keep_sums=keep_sums, noise=noise
         )
-        self._feed = Feed(circuit, form, self._position, self._alarm)
+        self._feed = Feed(circuit, form, position, alarm)
         stages, losses = [*self._feed.stages, *circuit.forward(depth, back_to)], circuit.column()
         if request.loss is not None and back_to is not None:
             deltas = circuit.buffer(blueprint.widths[-1])
@@ -72,9 +74,9 @@ class Sweep:
             (Slot(blueprint.dtype), 1 if kind == "loss" else blueprint.widths[level]) for kind, level in wants
         ]
         for (kind, level), (slot, width) in zip(wants, self._results, strict=True):
-            stages.append(Scatter(losses if kind == "loss" else found[kind][level], slot, width, self._position))
+            stages.append(Scatter(losses if kind == "loss" else found[kind][level], slot, width, position))
         self._passes = 1 if back_to is None else 2
-        self._program = backend.link([*circuit.prepare(depth), Phase([Pass(stages, self._rows, 4, grain)])])
+        self._program = backend.link([*circuit.prepare(depth), Phase([Pass(stages, rows, 4, grain)])])
         self._pace: Pace | None = None
 
     def run(self, data: Data, is_long: bool) -> list[Array]:
@@ -92,47 +94,30 @@ class Sweep:
 
     def _bind(self, data: Data) -> list[Array]:
         self._feed.bind(data)
-        self._position[0], self._rows[0], self._alarm[0] = 0, len(data), 0
-        results = [np.empty((len(data), width), slot.dtype) for slot, width in self._results]
-        for (slot, _), result in zip(self._results, results, strict=True):
-            slot.bind(result)
+        results, rows = [], len(data)
+        self._position[0], self._rows[0], self._alarm[0] = 0, rows, 0
+        for slot, width in self._results:
+            results.append(np.empty((rows, width), slot.dtype))
+            slot.bind(results[-1])
         return results
 
     def _run_paced(self, data: Data) -> None:
         if self._pace is None:
             self._pace = Pace(self._program, self._blueprint.cost(data.sparse_values) * self._passes, self._threads)
+        position, rows, total = self._position, self._rows, len(data)
 
-        def take(rows: int) -> None:
-            self._rows[0] = min(max(rows, self._threads * self._grain), len(data) - self._position[0])
+        def take(most: int) -> None:
+            rows[0] = min(max(most, self._threads * self._grain), total - position[0])
 
-        while self._position[0] < len(data):
-            self._pace.run(take, lambda: int(self._rows[0]))
-            self._position += self._rows
+        while position[0] < total:
+            self._pace.run(take, lambda: rows[0])
+            position[0] += rows[0]
 
     def _explain(self, data: Data) -> None:
         """Raise the error for a value that set off the alarm. Looking only now keeps the usual call quick."""
         self._alarm[0] = 0
         for name, matrix in data.matrices.items():
             require_finite(matrix, "X" if name == "inputs" else name, self._blueprint.dtype)
-
-
-class RowSweep(Sweep):
-    """A sweep for one row at a time. Its arrays are bound once, since binding costs more than the arithmetic.
-
-    Every row of `data` receives the same inputs. They may differ in their targets.
-    """
-
-    def __init__(self, blueprint: Blueprint, parameters: Array, request: Request, data: Data) -> None:
-        super().__init__(blueprint, parameters, request, data.form, 1, min(len(data), grain_of(blueprint)))
-        self._data, self._inputs, self._run = data, data.matrices["inputs"], self._program.run
-        self._alarm_view = self._alarm.data
-        self.results = self._bind(data)
-
-    def run_row(self, row: Array) -> None:
-        self._inputs[...] = row
-        self._run()
-        if self._alarm_view[0]:
-            self._explain(self._data)
 
 
 class Sweeper:
@@ -150,7 +135,7 @@ class Sweeper:
         useful_threads = int(cost // (_WAKING * WORK_PER_THREAD))
         threads = (
             max(1, min(backend.thread_limit(n_threads), useful_threads))
-            if useful_threads or n_threads is not None
+            if useful_threads > 1 or n_threads is not None
             else 1
         )
         key = request, data.form, threads, FEW_ROWS if rows <= FEW_ROWS else self._grain
@@ -161,7 +146,7 @@ class Sweeper:
             sweep = idle.pop()
         except IndexError:
             sweep = Sweep(self.blueprint, self.parameters, *key)
-        results = sweep.run(data, is_long=useful_threads > 0)
+        results = sweep.run(data, is_long=useful_threads > 1)
         idle.append(sweep)
         return results
 

@@ -23,6 +23,7 @@ class Helpers:
 
     def __init__(self) -> None:
         self._mailboxes = zeros((MAX_THREADS - 1, MAILBOX_WORDS), np.int64)
+        self._words = self._mailboxes.data  # quicker to write to
         self.address = address_of(self._mailboxes)
         self.reset()
 
@@ -44,12 +45,13 @@ class Helpers:
                     while len(self._threads) < count:
                         self._start(serve)
                 self._keep_off_this_core()
-                self._mailboxes[:count, Mail.WANTED] = 1
-                for _, bell in self._threads[:count]:
+                for helper, (_, bell) in enumerate(self._threads[:count]):
+                    self._words[helper, Mail.WANTED] = 1
                     _ring(bell)
                 return work(min(count, len(self._threads)))
             finally:
-                self._mailboxes[:count, Mail.WANTED] = 0
+                for helper in range(count):
+                    self._words[helper, Mail.WANTED] = 0
 
     def dismiss(self) -> None:
         """End the threads, unless they are at work."""

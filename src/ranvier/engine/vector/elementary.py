@@ -24,9 +24,8 @@ class _Format(NamedTuple):
     sin_terms: int
     #: A Chebyshev fit of (exp(r) - 1 - r) / r², up to |r| = ln(2) / 2.
     exp_rest: tuple[float, ...]
-    #: Chebyshev fits of erf(x) / x in x², below 1; and of erfc(x) exp(x²) in (x - 2) / (x + 2), above.
-    erf_near: tuple[float, ...]
-    erf_far: tuple[float, ...]
+    #: A fit of log(erfc(x)) / x, weighted to give erf the least relative error.
+    erf_decay: tuple[float, ...]
     #: From here on, erf rounds to 1.
     erf_end: float
 
@@ -36,15 +35,15 @@ class _Format(NamedTuple):
         return 1.5 * 2.0**self.mantissa
 
 
+_ONE_CHAIN = 4
 _FORMATS = {
     32: _Format(
         23, 127, (0.693359375, -2.12194440e-4), (3.1415927410125732, -8.742277657347586e-08), 4, 6,
         (0.5000000013462218, 0.16666577003160282, 0.041666464976127526, 0.008363175565468195,
          0.0013933643522487942),
-        (1.1283791658483509, -0.37612626666720334, 0.11283594715160218, -0.026854212010626412,
-         0.005189087423433974, -0.000801686428716587, 7.875875062685488e-05),
-        (0.25539564033045964, -0.4271858882870654, 0.24166402506158718, -0.07897195229375492,
-         0.003592670700682327, 0.006837366787588274),
+        (-1.1283791715985434, -0.6366193828590954, -0.10277782036100021, 0.019153020788945613,
+         0.00016048403818968806, -0.0016671226692216137, 0.0006328925966870682, -0.00011765787008584584,
+         9.258227490220048e-06),
         4.0,
     ),
     64: _Format(
@@ -52,14 +51,12 @@ _FORMATS = {
         (0.5000000000000001, 0.1666666666666667, 0.04166666666662416, 0.008333333333326141,
          0.0013888888917198588, 0.00019841269874802173, 2.4801521319879672e-05, 2.755725542387984e-06,
          2.762007691611333e-07, 2.510520706464424e-08),
-        (1.1283791670955126, -0.3761263890318375, 0.11283791670954879, -0.026866170645076792,
-         0.0052239776248180145, -0.000854832698083379, 0.0001205533111164271, -1.4925595266831182e-05,
-         1.6461000484121368e-06, -1.6350312701054695e-07, 1.4659775274047436e-08, -1.1372848856791674e-09,
-         5.957176147748911e-11),
-        (0.25539567631050575, -0.4271858474139579, 0.24165819424246987, -0.07897858101585253,
-         0.00373289240349224, 0.006997461747753573, -0.0008471431980760424, -0.0009819773208131022,
-         4.3554202452705896e-05, 0.00017436697232946864, 2.754312818566672e-05, -2.7647305443610053e-05,
-         -1.4067532694582058e-05, 1.820143195975009e-06, 3.917059299925389e-06),
+        (-1.1283791670955126, -0.636619772367591, -0.10277260330130993, 0.01912844699297628,
+         0.0002091948552645487, -0.001696207679191878, 0.0005901324735915522, -2.5904643252671517e-05,
+         -6.442012273276316e-05, 2.9575023655203746e-05, -3.1687545831401413e-06, -3.1339856740377505e-06,
+         2.038091645311663e-06, -5.71266295263035e-07, 1.206280285631469e-08, 6.557551948806656e-08,
+         -3.4528981175322104e-08, 1.0757811878935334e-08, -2.3571627126408544e-09, 3.7552268252761327e-10,
+         -4.295217940717994e-11, 3.358928132379668e-12, -1.6121172012217317e-13, 3.5857155746904054e-15),
         6.0,
     ),
 }  # fmt: skip
@@ -78,8 +75,7 @@ def expm1(x: Value) -> Value:
 
 def tanh(x: Value) -> Value:
     size = abs(x).at_most(20)
-    power, rest = _split_exp(size + size)
-    rise = rest.fma(power, power - 1)
+    rise = _modest_expm1(size + size)
     return x.code.intrinsic("copysign", rise / (rise + 2), x)
 
 
@@ -93,9 +89,8 @@ def log1p(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     form = _FORMATS[x.type.bits]
-    size, square = abs(x).at_most(form.erf_end), x * x
-    far = (-exp(-square)).fma(_polynomial((size - 2) / (size + 2), form.erf_far), 1)
-    return (size < 1).choose(x * _polynomial(square, form.erf_near), x.code.intrinsic("copysign", far, x))
+    size = abs(x).at_most(form.erf_end)
+    return x.code.intrinsic("copysign", _modest_expm1(size * _polynomial(size, form.erf_decay)), x)
 
 
 def sin(x: Value) -> Value:
@@ -139,6 +134,12 @@ def _log(x: Value, offset: int) -> Value:
     return ((total > 0) & (total < math.inf)).choose(result, beyond)
 
 
+def _modest_expm1(x: Value) -> Value:
+    """For an x that is known to be far from the limits of the range."""
+    power, rest = _split_exp(x)
+    return rest.fma(power, power - 1)
+
+
 def _within_range(x: Value) -> Value:
     form = _FORMATS[x.type.bits]
     return x.at_least((1 - form.bias) * math.log(2)).at_most((form.bias + 1.4) * math.log(2))
@@ -161,8 +162,13 @@ def _reduce(x: Value, n: Value, parts: Sequence[float]) -> Value:
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    result = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
+    """Horner's rule. The far terms of a long polynomial are taken as two chains, which can run side by side."""
+    near, far = coefficients[:_ONE_CHAIN], coefficients[_ONE_CHAIN:]
+    if len(far) > 2 * _ONE_CHAIN:
+        result = _polynomial(x * x, far[1::2]).fma(x, _polynomial(x * x, far[::2]))
+    else:
+        result, near = x.like(coefficients[-1]), coefficients[:-1]
+    for coefficient in reversed(near):
         result = result.fma(x, coefficient)
     return result
 

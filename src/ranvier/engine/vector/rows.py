@@ -73,7 +73,9 @@ class RowLoops:
         self._computed = [i for i in self._of_rows if i not in leaves and i not in self._reductions]
         self._stack = {index: code.scratch(_GROUP) for index in self._kept_on_stack()}
 
-        self._operations = [op for (op, args, _), extent in zip(self._nodes, self._extents, strict=True) if extent and args]
+        self._operations = [
+            op for (op, args, _), extent in zip(self._nodes, self._extents, strict=True) if extent and args
+        ]
         self._abreast = _ABREAST if ELEMENTARY.intersection(self._operations) else 1
         self._spare = spare
         #: The node that waits there, once a round has stored it.
@@ -150,7 +152,9 @@ class RowLoops:
         if self._spare is not None and self._spared is not None:
             leaves[self._spared] = Operand(self._spare, Extent.UNIT)
         sources = {
-            index: [leaf.matrix.row(first + row).vector if isinstance(leaf, Operand) else leaf(first + row) for row in rows]
+            index: [
+                leaf.matrix.row(first + row).vector if isinstance(leaf, Operand) else leaf(first + row) for row in rows
+            ]
             for index, leaf in leaves.items()
         }
         spared = self._spared

@@ -192,7 +192,11 @@ class Value:
     def split(self, count: int) -> list[Value]:
         """Undo `joined`."""
         lanes = self.type.lanes // count
-        return [self.shuffle(self, range(part * lanes, (part + 1) * lanes)) for part in range(count)] if count > 1 else [self]
+        return (
+            [self.shuffle(self, range(part * lanes, (part + 1) * lanes)) for part in range(count)]
+            if count > 1
+            else [self]
+        )
 
 
 def joined(vectors: Sequence[Value]) -> Value:
