@@ -94,11 +94,7 @@ class Listwise(RankingLoss):
 
 
 def _misorder(score: Expr) -> Expr:
-    """softplus(the worse item's lead), written so that the value and the slope share one exponential."""
-    lead = other(score) - score
-    small = ops.exp(-abs(lead))
-    slope = ops.where(lead > 0, 1, small) / (1 + small)
-    return ops.with_slope(ops.maximum(lead, 0) + ops.log1p(small), lead, slope)
+    return ops.softplus(other(score) - score)
 
 
 def _check_gain(gain: object) -> None:

@@ -31,6 +31,7 @@ class _Variant(NamedTuple):
     template: Graph
     inputs: tuple[tuple[str, Extent], ...]
     outputs: tuple[Extent, ...]
+    totals: tuple[int, ...]
 
 
 class Apply(Stage):
@@ -38,12 +39,12 @@ class Apply(Stage):
 
     An operand is a cell, a column, or padded rows. The padding of an output is left at zero, and that of an
     input is ignored. The graph's constants are passed at run time, so formulas that differ only in them
-    share their code.
+    share their code. The outputs at the positions `totals` are added to, so all rows may share one.
     """
 
     def __init__(
         self, graph: Graph, inputs: Mapping[str, Array], outputs: Sequence[Array], width: int = 1,
-        noise: Noise | None = None, spare: Array | None = None,
+        noise: Noise | None = None, spare: Array | None = None, totals: tuple[int, ...] = (),
     ) -> None:  # fmt: skip
         template, constants, tables = _lift_constants(graph)
         dtype = outputs[0].dtype
@@ -52,7 +53,7 @@ class Apply(Stage):
             used[name] = np.zeros(padded(width, dtype), dtype)
             used[name][:width] = values
         extents = tuple((name, _extent(array)) for name, array in used.items())
-        self._variant = _Variant(template, extents, tuple(map(_extent, outputs)))
+        self._variant = _Variant(template, extents, tuple(map(_extent, outputs)), totals)
         with np.errstate(over="ignore"):
             self._arguments: dict[str, Argument] = {"width": width, "constants": Whole(constants.astype(dtype))}
         self._arguments |= used | {f"out{index}": array for index, array in enumerate(outputs)}
@@ -71,7 +72,7 @@ class Apply(Stage):
 
     @property
     def unit_axes(self) -> Mapping[str, int]:
-        template, inputs, outputs = self._variant
+        template, inputs, outputs, _ = self._variant
         if any(node.op in REDUCTIONS for node in template.nodes) or min(outputs) < Extent.UNIT:
             return {}
         names = [name for name, extent in inputs if extent == Extent.UNIT]
@@ -89,7 +90,8 @@ class Apply(Stage):
         nodes = (Node("constant", (), constants[n.value]) if _is_lifted(n) else n for n in variant.template.nodes)
         for index, result in enumerate(variant.template._replace(nodes=tuple(nodes)).evaluate(values)):
             out = arrays[f"out{index}"][..., :width]
-            out[...] = result[:, : out.shape[-1]].reshape(out.shape)
+            part = result[:, : out.shape[-1]].reshape(out.shape)
+            out[...] = out + part if index in variant.totals else part
 
     @staticmethod
     def emit(
@@ -113,7 +115,9 @@ class Apply(Stage):
                 leaves[index] = inputs.get(node.value, noise)
             elif _is_lifted(node):
                 leaves[index] = Operand(replace(constants, first=constants.first + node.value[0]), Extent.CELL)
-        outputs = [Operand(operands[f"out{index}"], extent) for index, extent in enumerate(variant.outputs)]
+        outputs = [
+            Operand(operands[f"out{i}"], extent, i in variant.totals) for i, extent in enumerate(variant.outputs)
+        ]
         RowLoops(code, variant.template, leaves, outputs, width, operands.get("spare")).emit(span.size)
 
 

@@ -123,7 +123,8 @@ class QueryLoss(Stage):
         for index, (graph, outputs, others) in enumerate(_formulas(loss)):
             inputs = tuple(graph.variables)
             operands = _cut(scratch[0], (*inputs, *outputs), others, slice(2), slice(2))
-            apply = Apply(graph, operands, [operands[name] for name in outputs])
+            totals = tuple(place for place, name in enumerate(outputs) if name.startswith(_OTHER))
+            apply = Apply(graph, operands, [operands[name] for name in outputs], totals=totals)
             steps.append(_Step(apply.variant, inputs, outputs, others))
             self._arguments[f"constants{index}"] = apply.arguments["constants"]
         self._steps = tuple(steps)
@@ -225,8 +226,7 @@ def _formulas(loss: Graph) -> list[tuple[Graph, tuple[str, ...], str | None]]:
         shares = term if term.varies else ops.where(variable("place") == 0, term, 0)
         return [*steps, (Graph.of(shares, gradient(term, z), slopes=False), ("loss", "slope"), None)]
     own = variable("slope") + ops.row_sum(gradient(term, z))
-    others = variable("other_slope") + gradient(term, other_z)
-    graph = Graph.of(ops.row_sum(term), own, others, slopes=False)
+    graph = Graph.of(ops.row_sum(term), own, gradient(term, other_z), slopes=False)
     return [*steps, (graph, ("loss", "slope", "other_slope"), "worse")]
 
 

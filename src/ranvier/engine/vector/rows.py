@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from ranvier.engine.vector.builder import Builder
 from ranvier.engine.vector.printer import ELEMENTARY, Printer
-from ranvier.engine.vector.values import Matrix, Pointer, Value, joined
+from ranvier.engine.vector.values import Matrix, Value, joined
 from ranvier.formulas.graph import Graph
 from ranvier.formulas.numeric import OPERATIONS, REDUCTIONS
 
@@ -33,6 +33,8 @@ class Extent(IntEnum):
 class Operand(NamedTuple):
     matrix: Matrix
     extent: Extent
+    #: Whether results are added to this output, and so rows may share it.
+    is_total: bool = False
 
 
 #: Gives a vector of values that are stored nowhere, from a row and then a column.
@@ -77,7 +79,7 @@ class RowLoops:
             op for (op, args, _), extent in zip(self._nodes, self._extents, strict=True) if extent and args
         ]
         self._abreast = _ABREAST if ELEMENTARY.intersection(self._operations) else 1
-        self._spare = spare
+        self._spare = None if spare is None else Operand(spare, Extent.UNIT)
         #: The node that waits there, once a round has stored it.
         self._spared: int | None = None
 
@@ -141,16 +143,14 @@ class RowLoops:
                 values = joined([self._row_value(index, first, row).broadcast() for row in rows])
                 per_row.known[index] = self._typed(index, values)
 
-        def starts(matrix: Matrix) -> list[Pointer]:
-            return [matrix.row(first + row) for row in rows]
-
-        def store(value: Value, to: list[Pointer], column: Value) -> None:
-            for start, part in zip(to, value.split(count), strict=True):
-                start[column] = part
+        def store(value: Value, out: Operand, column: Value) -> None:
+            for row, part in zip(rows, value.split(count), strict=True):
+                start = out.matrix.row(first + row)
+                start[column] = start.vector(column) + part if out.is_total else part
 
         leaves = {index: leaf for index, leaf in self._leaves.items() if self._extents[index] == Extent.UNIT}
         if self._spare is not None and self._spared is not None:
-            leaves[self._spared] = Operand(self._spare, Extent.UNIT)
+            leaves[self._spared] = self._spare
         sources = {
             index: [
                 leaf.matrix.row(first + row).vector if isinstance(leaf, Operand) else leaf(first + row) for row in rows
@@ -160,7 +160,7 @@ class RowLoops:
         spared = self._spared
         due = {i: _REDUCERS[self._nodes[i].op] for i in self._reductions if self._rounds[i] == round + 1}
         totals = {index: code.variable(joined([code.splat(neutral)] * count)) for index, (_, neutral) in due.items()}
-        stored = [(i, starts(out.matrix)) for i, out in self._outputs if is_last and out.extent == Extent.UNIT]
+        stored = [(i, out) for i, out in self._outputs if is_last and out.extent == Extent.UNIT]
         for column, is_real in self._columns(count):
             per_unit = per_row.nested()
             per_unit.known.update((index, joined([read(column) for read in each])) for index, each in sources.items())
@@ -168,15 +168,15 @@ class RowLoops:
             if self._spare is not None and self._spared is None and not is_last:
                 costly = (i for i in per_unit.known if self._extents[i] == Extent.UNIT and self._nodes[i].op in _COSTLY)
                 if (spared := max(costly, default=None)) is not None:
-                    store(per_unit.known[spared], starts(self._spare), column)
+                    store(per_unit.known[spared], self._spare, column)
             for index, (combine, neutral) in due.items():
                 term = per_unit.known[self._nodes[index].args[0]]
                 totals[index].value = combine(
                     totals[index].value, term if is_real is None else is_real.choose(term, neutral)
                 )
-            for result, to in stored:
+            for result, out in stored:
                 value = per_unit.known[result]
-                store(value if is_real is None else is_real.choose(value, 0), to, column)
+                store(value if is_real is None else is_real.choose(value, 0), out, column)
         for index, (combine, _) in due.items():
             for row, total in zip(rows, code.across(totals[index].value, combine).split(count), strict=True):
                 self._stack[index][row] = total.lane(0)
