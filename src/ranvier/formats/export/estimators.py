@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from ranvier.encoding.cells import as_text
 from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp import MLPClassifier
 from ranvier.estimators.surrogate import SurrogateRegressor
@@ -83,5 +84,5 @@ def _classes(plan: Plan, classes: Array, probabilities: Step, chosen: Step) -> P
     labels = [label.item() if isinstance(label, np.number | np.bool_) else label for label in classes]
     kinds = set(map(type, labels))
     if not (kinds in ({bool}, {float}) or (kinds == {int} and -(2**63) < min(labels) <= max(labels) < 2**63)):
-        labels = [label.decode() if isinstance(label, bytes) else str(label) for label in labels]
+        labels = [as_text(label) if isinstance(label, bytes) else str(label) for label in labels]
     return replace(plan, prediction=chosen, probabilities=probabilities, labels=labels, is_flat=True)

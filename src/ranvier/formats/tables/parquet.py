@@ -21,15 +21,16 @@ _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMA
 class ParquetTable(Table):
     def __init__(self, name: str, path: Path, options: Options) -> None:
         super().__init__(name, options)
-        self._file = f"read_parquet({path_literal(path.resolve())}, hive_partitioning=false"
+        file = path_literal(path.resolve())
+        self._source = f"read_parquet({file}, hive_partitioning=false)"
         with self._errors(), cursor() as connection:
-            described = connection.execute(f"DESCRIBE FROM {self._file})").fetchall()
+            described = connection.execute(f"DESCRIBE FROM {self._source}").fetchall()
             self._name_columns([column[0] for column in described])
             self._types = [column[1] for column in described]
-            self._rows = connection.execute(f"SELECT count(*) FROM {self._file})").fetchall()[0][0]
-            groups = f"SELECT max(row_group_num_rows) FROM parquet_metadata({path_literal(path.resolve())})"
+            self._rows = connection.execute(f"SELECT count(*) FROM {self._source}").fetchall()[0][0]
+            groups = f"SELECT max(row_group_num_rows) FROM parquet_metadata({file})"
             self._group = connection.execute(groups).fetchall()[0][0] or 1
-            head = f"SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM {self._file}) LIMIT ?"
+            head = f"SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM {self._source} LIMIT ?"
             rows = connection.execute(head, [sample_rows(len(described))]).fetchall()
         self.sample = [[row[index] for row in rows] for index in range(len(described))]
         self.typed_numbers = {index for index, kind in enumerate(self._types) if _NUMERIC.fullmatch(kind)}
@@ -44,7 +45,7 @@ class ParquetTable(Table):
         def block(start: int) -> Block:
             rows = f"file_row_number >= {start} AND file_row_number < {start + step}"
             with self._errors():
-                columns = query_cells(f"{self._file}) AS file({cells}) WHERE {rows}", wanted)
+                columns = query_cells(f"{self._source} AS file({cells}) WHERE {rows}", wanted)
             return Block(columns, partial(self._row_place, start))
 
         return in_parallel(block, range(0, self._rows, step))
