@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ranvier.engine import backend, blocks, buffers, machine, pace, sweep
-from ranvier.engine.native import compiler
+from ranvier.engine.native import compiler, linker
 
 
 @pytest.fixture
@@ -58,3 +58,10 @@ def fenced_buffers(monkeypatch):
     for module in list(sys.modules.values()):
         if module is not buffers and getattr(module, "__dict__", {}).get("zeros") is buffers.zeros:
             monkeypatch.setattr(module, "zeros", fenced)
+
+
+@pytest.fixture
+def linked_kernels(monkeypatch):
+    kernels, load = set(), linker._kernel
+    monkeypatch.setattr(linker, "_kernel", lambda kernel, host: kernels.add(kernel) or load(kernel, host))
+    return kernels

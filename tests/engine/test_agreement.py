@@ -49,13 +49,6 @@ def train(widths, rows, batch_size, dtype, kind, threads):
     return net.flat_parameters(), history.loss, history.penalty, net.predict(X, n_threads=threads)
 
 
-@pytest.fixture
-def linked_kernels(monkeypatch):
-    kernels, load = set(), linker._kernel
-    monkeypatch.setattr(linker, "_kernel", lambda kernel, host: kernels.add(kernel) or load(kernel, host))
-    return kernels
-
-
 def assert_agreement(use_target, target, **case):
     use_target("reference")
     expected = train(**case | {"threads": 1})

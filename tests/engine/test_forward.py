@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import ranvier as rv
+from ranvier.engine.stages.inputs import InputProduct
 from tests.support import plain_predict
 
 
@@ -47,3 +48,36 @@ def test_classify_refuses_nan_inputs_and_stays_in_range_when_outputs_overflow():
 def test_a_sparse_vector_is_one_row_of_a_jacobian():
     net, row = rv.Network(3, [rv.Dense(2, "tanh")], dtype="float64"), np.array([0, 1.0, 2.0])
     np.testing.assert_allclose(net.jacobian(scipy.sparse.coo_array(row)), net.jacobian(row))
+
+
+LAYOUTS = {
+    "rows": np.ascontiguousarray,
+    "columns": np.asfortranarray,
+    "backwards": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+}
+
+
+@pytest.mark.usefixtures("force_threads")
+@pytest.mark.parametrize("target", ["host", "wide", "reference"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("units", "activation"), [(3, "relu"), (40, "tanh")])
+def test_many_inputs_are_read_in_place_with_the_same_result_and_checks(
+    use_target, linked_kernels, target, layout, units, activation
+):
+    use_target(target)
+    net = rv.Network(131, [rv.Dense(units, activation), rv.Dense(2)], seed=0)
+    net.weights[0][7] = -1  # so that rectifying would hide an infinity
+    X = LAYOUTS[layout](np.random.default_rng(0).standard_normal((2003, 131), np.float32))
+    found = net.predict(X, n_threads=3)
+    assert target == "reference" or any(kernel.kind is InputProduct for kernel in linked_kernels)
+    np.testing.assert_allclose(found, plain_predict(net, X), atol=1e-5)
+    assert target == "reference" or np.array_equal(found[-50:], net.predict(X[-50:]))
+    X[2001, 7] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 2001, column 7"):
+        net.predict(X)
+
+
+def test_inputs_read_in_place_are_not_read_past_their_end(at_page_end):
+    net = rv.Network(131, [rv.Dense(5)], seed=0)
+    X = np.random.default_rng(0).standard_normal((2003, 131), np.float32)
+    assert_array_equal(net.predict(at_page_end(X)), net.predict(X))

@@ -11,6 +11,8 @@ from ranvier.engine.circuit import Circuit
 from ranvier.engine.data import Data, Form, Sparse
 from ranvier.engine.program import Slot, Stage
 from ranvier.engine.stages.apply import apply_to_units
+from ranvier.engine.stages.inputs import InputProduct
+from ranvier.engine.stages.products import Product
 from ranvier.engine.stages.transfer import Gather
 from ranvier.formulas import ops
 from ranvier.formulas.calculus import gradient
@@ -19,6 +21,7 @@ from ranvier.formulas.graph import Graph
 
 #: The smallest and the largest valid target.
 Limits: TypeAlias = tuple[float, float]
+_WORTH_LEAVING = 16  # inputs
 
 
 class Feed:
@@ -42,10 +45,23 @@ class Feed:
                 self.blocks[name] = circuit.column() if self._widths[name] == 1 else circuit.buffer(n_outputs)
         self.order, self._order_length = Slot(np.int64), cell(0)
         self._slots = [self.order, *self._sources.values(), *(circuit.pairs[1:] if form.inputs is None else ())]
-        self.stages: list[Stage] = [
+        self.stages = [
             Gather(source, self.blocks[name], self._widths[name], self.order, position, self._order_length, alarm)
             for name, source in self._sources.items()
         ]
+
+    def in_place(self, stages: list[Stage]) -> list[Stage]:
+        """This feed's stages and then a forward pass, which leaves the inputs ungathered where that gains.
+
+        The rows must come in their own order, and no gradient of the weights may follow.
+        """
+        first, blueprint = stages[0], self._circuit.blueprint
+        is_plain = type(first) is Product and not any(layer.shortcut for layer in blueprint.layers)
+        if not is_plain or self._form.inputs != blueprint.dtype or blueprint.widths[0] < _WORTH_LEAVING:
+            return [*self.stages, *stages]
+        gather, *others = self.stages
+        product = InputProduct(**vars(first) | {"left": gather.source}, position=gather.position, alarm=gather.alarm)
+        return [*others, product, *stages[1:]]
 
     def bind(self, data: Data) -> None:
         matrices, rows = data.matrices, len(data)

@@ -20,6 +20,8 @@ from ranvier.formulas.graph import Graph
 #: Waking a helper takes as long as about this many meetings with one that is awake.
 _WAKING = 15
 _KEPT_SWEEPS = 16
+#: Reading inputs in place takes another product to be compiled, which fewer values than this do not repay.
+_WORTH_ITS_OWN_CODE = 1 << 18
 
 
 class Want(NamedTuple):
@@ -41,8 +43,9 @@ class Sweep:
     """The program for one request. Each thread takes its rows through all the layers, a few at a time."""
 
     def __init__(
-        self, blueprint: Blueprint, parameters: Array, request: Request, form: Form, threads: int, grain: int
-    ) -> None:
+        self, blueprint: Blueprint, parameters: Array, request: Request, form: Form, threads: int, grain: int,
+        in_place: bool = False,
+    ) -> None:  # fmt: skip
         self._blueprint, self._threads, self._grain = blueprint, threads, grain
         position, rows, alarm = cell(0), cell(0), cell(0.0)
         # Python reads and writes a cell much faster through a memoryview.
@@ -57,7 +60,8 @@ class Sweep:
             blueprint, parameters, (threads, grain), is_sparse=form.inputs is None, keep_sums=keep_sums, noise=noise
         )
         self._feed = Feed(circuit, form, position, alarm)
-        stages, losses = [*self._feed.stages, *circuit.forward(depth, back_to)], circuit.column()
+        forward, losses = list(circuit.forward(depth, back_to)), circuit.column()
+        stages = self._feed.in_place(forward) if in_place else [*self._feed.stages, *forward]
         if request.loss is not None and back_to is not None:
             deltas = circuit.buffer(blueprint.widths[-1])
             stages += [self._feed.loss(request.loss, losses, deltas), *circuit.backward(deltas, back_to)]
@@ -125,7 +129,7 @@ class Sweeper:
 
     def __init__(self, blueprint: Blueprint, parameters: Array) -> None:
         self.blueprint, self.parameters = blueprint, parameters
-        self._idle: defaultdict[tuple[Request, Form, int, int], list[Sweep]] = defaultdict(list)
+        self._idle: defaultdict[tuple[Request, Form, int, int, bool], list[Sweep]] = defaultdict(list)
         self._dense_cost, self._grain = blueprint.cost(), grain_of(blueprint)
 
     def run(self, request: Request, data: Data, n_threads: int | None = None) -> list[Array]:
@@ -138,7 +142,8 @@ class Sweeper:
             if useful_threads > 1 or n_threads is not None
             else 1
         )
-        key = request, data.form, threads, FEW_ROWS if rows <= FEW_ROWS else self._grain
+        in_place = rows * self.blueprint.widths[0] >= _WORTH_ITS_OWN_CODE
+        key = request, data.form, threads, FEW_ROWS if rows <= FEW_ROWS else self._grain, in_place
         if len(self._idle) > _KEPT_SWEEPS:
             self._idle.clear()
         idle = self._idle[key]

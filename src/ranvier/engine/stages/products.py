@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ranvier.engine.buffers import LINE, Array
-from ranvier.engine.program import Span, Stage, Transposed, Whole
+from ranvier.engine.program import Slot, Span, Stage, Transposed, Whole
 from ranvier.engine.vector.builder import Builder, Variable
 from ranvier.engine.vector.values import Matrix, Pointer, Value
 
@@ -108,7 +108,7 @@ class Product(Stage):
     With a `height`, the result has that many rows, and the rows in hand are the terms of its sums.
     """
 
-    left: Array | Transposed
+    left: Array | Transposed | Slot
     right: Array | Whole
     start: Array
     out: Array | Whole
@@ -144,8 +144,9 @@ class Product(Stage):
     def emit(
         code: Builder, span: Span[Value], *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
         factor: Matrix, ending: Value, depth: Matrix, width: Value, height: Value, claim: Matrix,
-        multiply_add: MultiplyAdd = Value.fma, reader: StripReader | None = None,
+        multiply_add: MultiplyAdd = Value.fma, reader: StripReader | None = None, streams: bool = False,
     ) -> None:  # fmt: skip
+        """With `streams`, `left` comes from memory, and narrow strips ask for the rows that will be in hand next."""
         terms, rows = (height.equals(0).choose(*pair) for pair in ((depth.scalar, span.size), (span.size, height)))
         # What another core holds, or a far cache, is asked for ahead, unless the product is too small to repay that.
         asks_ahead = terms * width >= (span.threads > 1).choose(code.integer(_SHARED_AND_WORTH_ASKING), _FAR)
@@ -179,6 +180,8 @@ class Product(Stage):
                         for place in corner(claim):
                             _prefetch_next(code, place, strip.vectors, to_write=True)
                 with code.loop(first, last) as term:
+                    if streams and strip.vectors < max(TILE_VECTORS):
+                        _prefetch_in_step(code, left, row + rows, tall, term)
                     scalar = top.moved(term * left.column_stride)
                     tile.add([scalar.moved(left.row_stride * step) for step in steps], values.row(term), multiply_add)
                 finish(code, due, list(tile.elements(corner(factor))))
@@ -246,6 +249,13 @@ def finish(code: Builder, ending: Value, elements: list[tuple[Variable, Pointer]
     with code.when(ending.equals(Ending.GATE)):
         for total, factor in elements:
             total.value = (factor.vector(0) > 0).choose(total.value, 0)
+
+
+def _prefetch_in_step(code: Builder, matrix: Matrix, row: Value, tall: int, term: Value) -> None:
+    """Ask for `tall` values of as many rows. All the terms together cover them, whichever way the matrix lies."""
+    size = code.real.bits // 8
+    step = matrix.column_stride.equals(size).choose(tall * size, matrix.column_stride)
+    code.prefetch(matrix.row(row).moved(term * step))
 
 
 def _prefetch_next(code: Builder, strip: Pointer, vectors: int, *, to_write: bool = False) -> None:
