@@ -1,5 +1,6 @@
 """The two ends of a circuit: rows of data going in, and the loss that compares what comes out."""
 
+from dataclasses import replace
 from functools import lru_cache, reduce
 from operator import or_
 from typing import TypeAlias
@@ -60,8 +61,8 @@ class Feed:
         if not is_plain or self._form.inputs != blueprint.dtype or blueprint.widths[0] < _WORTH_LEAVING:
             return [*self.stages, *stages]
         gather, *others = self.stages
-        product = InputProduct(**vars(first) | {"left": gather.source}, position=gather.position, alarm=gather.alarm)
-        return [*others, product, *stages[1:]]
+        product = InputProduct(**vars(first), position=gather.position, alarm=gather.alarm)
+        return [*others, replace(product, left=gather.source), *stages[1:]]
 
     def bind(self, data: Data) -> None:
         matrices, rows = data.matrices, len(data)

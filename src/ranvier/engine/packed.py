@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ranvier.engine.buffers import Array, padded, zeros
-from ranvier.engine.program import Stage, Whole
+from ranvier.engine.program import Slot, Stage, Whole
 from ranvier.engine.stages.bfloat16 import PackAcross, PackAlong, PackedProduct
 from ranvier.engine.stages.products import Product
 from ranvier.engine.stages.transposed import Transpose
@@ -24,7 +24,7 @@ class Packed:
         return self._in_place_of(product, self._sources, self._across)
 
     def backward(self, product: Product) -> Iterator[Stage]:
-        assert not isinstance(product.left, tuple)
+        assert not isinstance(product.left, tuple | Slot)
         self._transposed = self._matrix(padded(_half(self._units), self._weights.dtype), len(self._weights))
         return self._in_place_of(product, product.left, self._transposed)
 
