@@ -1,9 +1,12 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
 
 import ranvier as rv
-from tests.support import regression, small_network
+from tests.support import objective_of, regression, small_network
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-7), ("float32", 2e-3)])
@@ -16,6 +19,46 @@ def test_a_linear_model_reaches_the_weighted_ridge_solution(dtype, tolerance):
     assert_allclose(net.weights[0], np.linalg.solve(weighted @ X + 0.3 * np.eye(5), weighted @ Y), atol=tolerance)
     assert len(history) < 30
     assert dtype == "float32" or history.stopped_by == "converged"
+
+
+@pytest.mark.parametrize("hidden", ["tanh", "relu"])
+@pytest.mark.parametrize("memory", [1, 10])
+def test_it_takes_the_steps_of_scipys_l_bfgs_b(hidden, memory):
+    trainer = rv.Trainer(small_network(hidden=hidden), optimizer=rv.LBFGS(memory=memory), l2=0.01)
+    evaluate = objective_of(rv.Trainer(small_network(hidden=hidden), l2=0.01), *regression())
+    options = {"maxiter": 25, "maxcor": memory}
+    expected = minimize(evaluate, trainer.network.flat_parameters(), method="L-BFGS-B", jac=True, options=options)
+    assert len(trainer.fit(*regression(), 25)) == expected.nit
+    assert_allclose(trainer.network.flat_parameters(), expected.x, atol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("options", [{}, {"validation": regression(seed=1), "patience": 99}])
+def test_single_epochs_through_files_equal_one_long_fit(tmp_path, dtype, options):
+    whole, pieces = (rv.Trainer(small_network(dtype=dtype), optimizer=rv.LBFGS(memory=4)) for _ in range(2))
+    whole.fit(*regression(), 12, **options)
+    for _ in range(12):
+        pieces.fit(*regression(), 1, **options)
+        rv.save(pieces, tmp_path / "run.rvn")
+        pieces = pickle.loads(pickle.dumps(rv.load(tmp_path / "run.rvn")))
+    assert pieces.history.loss == whole.history.loss
+    assert_array_equal(pieces.network.flat_parameters(), whole.network.flat_parameters())
+
+
+@pytest.mark.parametrize(("seed", "frozen"), [(1, ()), (0, (0,))])
+def test_the_curvature_is_forgotten_when_the_problem_changes(seed, frozen):
+    used = rv.Trainer(small_network(), optimizer="lbfgs")
+    used.fit(*regression(), 5)
+    used.network.freeze(*frozen)
+    new = rv.Trainer(used.network.copy(), optimizer="lbfgs")
+    assert used.fit(*regression(seed=seed), 5).loss == new.fit(*regression(seed=seed), 5).loss
+
+
+def test_a_memory_that_does_not_fit_the_network_is_refused():
+    trainer = rv.Trainer(small_network(), optimizer="lbfgs")
+    trainer.solver_memory = [np.zeros(3)]
+    with pytest.raises(ValueError, match="does not fit the network"):
+        pickle.loads(pickle.dumps(trainer))
 
 
 def test_each_iteration_lowers_the_loss_and_is_recorded():

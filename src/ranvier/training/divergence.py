@@ -1,6 +1,7 @@
 """Noticing that training has blown up, going back to before it did, and saying what to change."""
 
 import math
+from collections.abc import Iterable
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -55,22 +56,26 @@ def data_advice(data: Data) -> str:
         columns = np.arange(len(sizes))
     if sizes.max(initial=0) > _LARGE:
         advice.append(f"the inputs (column {columns[sizes.argmax()]} reaches {sizes.max():.2g})")
-    targets = data.matrices["targets"]
-    if not data.has_labels and (size := max(float(targets.max()), -float(targets.min()))) > _LARGE:
+    if not data.has_labels and (size := _size(data.matrices["targets"])) > _LARGE:
         advice.append(f"the targets (they reach {size:.2g})")
     return "scale " + " and ".join(advice) if advice else ""
 
 
-def is_sound(parameters: Array, state: list[Array]) -> bool:
+def is_sound(parameters: Array, state: Iterable[Array] = ()) -> bool:
     """Whether the state is finite, and so is the square of each parameter."""
     limit = math.sqrt(np.finfo(parameters.dtype).max)
-    return -limit < parameters.min() <= parameters.max() < limit and all(np.isfinite(each).all() for each in state)
+    return _size(parameters) < limit and all(np.isfinite(each).all() for each in state)
 
 
 def has_run_away(parameters: Array, data: Data) -> bool:
     """A run can end, or its units saturate, before anything overflows. What it leaves is no model either."""
-    size, targets = max(float(parameters.max()), -float(parameters.min())), data.matrices["targets"]
-    return size > _RUNAWAY and size > _RUNAWAY * max(float(targets.max()), -float(targets.min()))
+    size = _size(parameters)
+    return size > _RUNAWAY and size > _RUNAWAY * _size(data.matrices["targets"])
+
+
+def _size(values: Array) -> float:
+    """The largest magnitude, or NaN if there is one, without a copy of what may be a file."""
+    return max(float(values.max()), -float(values.min()))
 
 
 class SafePoint:

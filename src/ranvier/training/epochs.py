@@ -109,7 +109,7 @@ class _Epochs:
     def _go_back(self) -> None:
         self._safe_point.restore()
         best = self._trainer.best
-        if best is not None and not (math.isfinite(best.loss) and is_sound(best.network.storage, [])):
+        if best is not None and not (math.isfinite(best.loss) and is_sound(best.network.storage)):
             self._trainer.best = None
         elif best is not None and best.epoch >= len(self._trainer.history):
             best.epoch = -1

@@ -16,8 +16,8 @@ class History:
         validation_loss: After the epoch; NaN for an epoch without validation.
         learning_rate: Before the factor of a schedule that follows the clock.
         best_epoch: The position in these lists of the weights that early stopping restored, if it is in them.
-        stopped_by: "epochs", "patience", "time_limit", "target_loss", "callback" or "converged"; or, from
-            `rv.stopping`, "small_change" or "bit_fail".
+        stopped_by: "epochs", "patience", "time_limit", "target_loss", "callback" or "converged"; from
+            `rv.stopping`, "small_change" or "bit_fail"; from `LBFGS`, "max_evaluations" or "line_search".
         seconds: The time spent in `fit`.
     """
 
@@ -44,6 +44,10 @@ class History:
         copied = replace(self, best_epoch=best)
         vars(copied).update({name: self[name][epoch:] for name in _SERIES})
         return copied
+
+    def stop(self, reason: str) -> None:
+        """End the running fit. The first reason given is the one that stands."""
+        self.stopped_by = self.stopped_by or reason
 
     def truncate(self, epochs: int) -> None:
         for name in _SERIES:

@@ -98,7 +98,7 @@ class LevenbergMarquardt(Solver):
                 here = _candidate(loss, point, penalties)
                 found = self._search(problem, here, gradient + penalties * point, penalties, trainer)
             if found is None:
-                run.stop("converged")
+                trainer.history.stop("converged")
                 found, trainer.learning_rate = here, self.damping  # so that a fit on other data starts afresh
             problem.write(found.point)
             trainer.state.progress["step"] += 1

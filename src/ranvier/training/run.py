@@ -89,11 +89,12 @@ class Run:
     @property
     def is_over(self) -> bool:
         """A time limit waits for one update, so that repeated short calls always get somewhere."""
+        history = self.trainer.history
         if self.epochs_done >= self.epochs:
-            self.stop("epochs")
+            history.stop("epochs")
         elif self.seconds_left <= 0 and self.has_trained:
-            self.stop("time_limit")
-        return self.trainer.history.stopped_by is not None or self.is_outdated
+            history.stop("time_limit")
+        return history.stopped_by is not None or self.is_outdated
 
     @property
     def horizon(self) -> int:
@@ -102,10 +103,6 @@ class Run:
             return 1
         asked = (getattr(callback, "horizon", lambda _: 1)(self.trainer) for callback in self.callbacks)
         return max(1, min([self.epochs - self.epochs_done, *asked]))
-
-    def stop(self, reason: str) -> None:
-        """The first reason given is the one that stands."""
-        self.trainer.history.stopped_by = self.trainer.history.stopped_by or reason
 
     def record(self, epochs: Array) -> None:
         """Enter finished epochs, each a row of its loss and its penalty, and validate the last."""
@@ -131,14 +128,14 @@ class Run:
             enter()
             raise
         if is_spent:
-            self.stop("patience")
+            history.stop("patience")
         if losses[-1] <= self.target_loss:
-            self.stop("target_loss")
+            history.stop("target_loss")
 
     def call_back(self) -> None:
         for callback in self.callbacks:
             if asks_to_stop(callback(self.trainer)):
-                self.stop("callback")
+                self.trainer.history.stop("callback")
 
     def _present_setup(self) -> object:
         return self.trainer.revision, self.trainer.network.blueprint

@@ -3,6 +3,8 @@
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ranvier.engine.buffers import Array
 from ranvier.formulas.arguments import check_count, check_number
 from ranvier.network import Network
@@ -26,6 +28,7 @@ def take(trainer: "Trainer") -> dict[str, Any]:
         "shown_and_last": last and [pack(storage) for storage in last],
         "best": best and vars(best) | {"network": best.network.flat_parameters()},
         "schedule_memory": dict(trainer.schedule_memory),
+        "solver_memory": list(trainer.solver_memory),
         "history": asdict(trainer.history),
     }
 
@@ -50,4 +53,8 @@ def restore(trainer: "Trainer", state: dict[str, Any]) -> None:
         trainer.shown_and_last = holding(shown).storage, holding(last).storage
     if state["best"]:
         trainer.best = Best(**state["best"] | {"network": holding(state["best"]["network"])})
+    if vectors := state.get("solver_memory"):
+        if len(vectors) % 2 == 0 or {np.shape(each) for each in vectors} != {(network.n_parameters,)}:
+            raise ValueError("The solver's memory does not fit the network.")
+        trainer.solver_memory = [np.array(each, np.float64) for each in vectors]
     trainer.schedule_memory, trainer.history = dict(state["schedule_memory"]), History(**state["history"])

@@ -55,5 +55,5 @@ class BitFail:
 
 
 def _stop(trainer: "Trainer", reason: str) -> bool:
-    trainer.history.stopped_by = trainer.history.stopped_by or reason
+    trainer.history.stop(reason)
     return True

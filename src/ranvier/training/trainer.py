@@ -93,6 +93,8 @@ class Trainer(Settings):
         self.revision = 0
         self.best: Best | None = None
         self.schedule_memory: dict[str, float] = {}
+        #: L-BFGS's last gradient and then its pairs, as float64 vectors in the order of `flat_parameters`.
+        self.solver_memory: list[Array] = []
         #: The network that is validated: the average of the weights if there is one, or else `network` itself.
         self.model = network
         #: While `network` shows the best or the averaged weights: those, and the ones that training reached.
@@ -318,6 +320,7 @@ class Trainer(Settings):
             )
             if is_other or len(initial) != len(self.state.slots):
                 self.state.start_rule(initial)
+                self.solver_memory = []
             self.learning_rate = getattr(rule, "learning_rate", 0.0)
         if name == "average" and (before is None) != (self.average is None):
             self.model = self.network if self.average is None else self.network.copy()

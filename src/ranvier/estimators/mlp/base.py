@@ -202,8 +202,9 @@ class BaseMLP(Trainable, ABC):
         except ValueError:
             self._refuse_non_finite(examples, held)
             raise
-        finally:  # the next call has other rows, so it starts an epoch of its own
+        finally:  # the next call has other rows, so it starts an epoch of its own, and a solver starts afresh
             trainer.state.progress[["batch", "loss", "penalty"]] = 0, 0, 0
+            trainer.solver_memory = []
         if self._is_stochastic and batch == examples.rows:
             self._skip_shuffles(batch, self.n_iter_)
         if not self.n_iter_ and trainer.history.stopped_by == "converged":
