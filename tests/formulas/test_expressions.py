@@ -125,6 +125,8 @@ def test_a_formula_past_the_limit_is_refused():
         (lambda: rv.Dense(3, dropout=1), "below 1"),
         (lambda: rv.Dense(3, ["tanh", "relu"]), "needs 3 activations"),
         (lambda: rv.Dense(2, ["tanh", "softmax"]), "whole layer"),
+        (lambda: rv.Dense(3, rate=(1, 2)), r"rv.Factors\(weights"),
+        (lambda: rv.LambdaRank(gain="Linear"), "gain must be"),
         (lambda: rv.Adam(math.nan), "learning_rate must be a finite number"),
         (lambda: rv.losses.Quantile(1.0), "below 1"),
         (lambda: rv.schedules.Cosine(10, warmup=10), "warmup"),

@@ -204,6 +204,11 @@ def test_weights_that_overflow_in_the_very_last_update_are_noticed():
         ({}, {"sample_weight": -np.ones(200)}, "cannot be negative"),
         ({}, {"sample_weight": np.zeros(200)}, "zero for every row"),
         ({}, {"patience": 3}, "needs validation"),
+        ({}, {"patience": "3", "validation": (X, Y)}, "patience must be a finite number at least 1"),
+        ({"l2": 10**400}, {}, "l2 must be a finite number"),
+        ({}, {"X": [[10**400] * 5] * 200}, "X must be .* too large"),
+        ({}, {"epochs": 2**63}, r"epochs must be below 2\*\*62"),
+        ({"schedule": "Cosine"}, {}, "needs its length"),
         ({}, {"validation": (X[:, 1:], Y)}, "validation X must have shape"),
         ({}, {"epochs": 1.5}, "epochs"),
         ({}, {"Y": sparse.csr_array(Y)}, "Y cannot be sparse"),
@@ -214,6 +219,23 @@ def test_a_mistake_is_named_before_training_starts(settings, arguments, message)
     net = small_network(last="softmax")
     with pytest.raises(ValueError, match=message):
         rv.Trainer(net, **settings).fit(**{"X": X, "Y": Y} | arguments)
+    np.testing.assert_array_equal(net.flat_parameters(), small_network().flat_parameters())
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "message"),
+    [
+        ({}, {"callbacks": 3}, "callbacks must be a function"),
+        ({}, {"callbacks": [print, "stop"]}, "callbacks must be a function"),
+        ({}, {"callbacks": rv.stopping.SmallChange}, r"Pass an instance, SmallChange\(\)"),
+        ({}, {"order": np.arange(200)}, "order must be a function"),
+        ({"schedule": rv.schedules.Plateau}, {}, r"Pass an instance, Plateau\(\)"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named_before_training_starts(settings, arguments, message):
+    net = small_network()
+    with pytest.raises(TypeError, match=message):
+        rv.Trainer(net, **settings).fit(X, Y, **arguments)
     np.testing.assert_array_equal(net.flat_parameters(), small_network().flat_parameters())
 
 

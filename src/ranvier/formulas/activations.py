@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ranvier.formulas import ops
-from ranvier.formulas.arguments import check_number, look_up
+from ranvier.formulas.arguments import check_number, look_up, name_of, refuse_class
 from ranvier.formulas.calculus import couples_units, gradient
 from ranvier.formulas.expr import Expr, as_number, variable
 from ranvier.formulas.graph import Graph, Node, traced_once
@@ -357,8 +357,7 @@ def get(activation: ActivationLike) -> Activation:
     """The activation for a name, an instance, the user's function, or a list with one of these per unit."""
     if isinstance(activation, Activation):
         return activation if type(activation).__module__ == __name__ else _trace(activation)
-    if isinstance(activation, type):
-        raise TypeError(f"Pass an instance, {activation.__name__}(), and not the class itself.")
+    refuse_class(activation)
     if callable(activation):
         return _trace(activation)
     if isinstance(activation, list | tuple) and activation:
@@ -377,5 +376,4 @@ def __getattr__(name: str) -> Activation:
 
 
 def _trace(function: Callable[[Expr], Any]) -> Custom:
-    name = getattr(function, "__name__", type(function).__name__)
-    return Custom(Graph.of(function(variable("z"))), "custom" if name == "<lambda>" else name)
+    return Custom(Graph.of(function(variable("z"))), name_of(function))

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import TypeVar
 
 T = TypeVar("T")
+
+MAX_COUNT = 2**62 - 1
 
 
 def look_up(kind: str, name: object, choices: Mapping[str, T]) -> T:
@@ -30,16 +33,30 @@ def check_number(
 ) -> float:
     """`value` as a finite float within the bounds."""
     if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
-        if above < number < below and at_least <= number <= at_most:
-            return number
+        with suppress(OverflowError):
+            if above < (number := float(value)) < below and at_least <= number <= at_most:
+                return number
     bounds = {"above": above, "at least": at_least, "below": below, "at most": at_most}
     wanted = " and ".join(f"{word} {bound:g}" for word, bound in bounds.items() if math.isfinite(bound))
-    raise ValueError(f"{name} must be a finite number{wanted and ' ' + wanted}; got {value!r}.")
+    raise ValueError(f"{name} must be a finite number{wanted and ' ' + wanted}; got {value!r:.60}.")
 
 
 def check_count(name: str, value: object, at_least: int = 1) -> int:
     """`value` as a whole number that fits the engine's counters."""
-    if isinstance(value, Integral) and not isinstance(value, bool) and at_least <= int(value) < 2**62:
+    if isinstance(value, Integral) and not isinstance(value, bool) and at_least <= int(value):
+        if int(value) > MAX_COUNT:
+            raise ValueError(f"{name} must be below 2**62; got {value!r:.60}.")
         return int(value)
-    raise ValueError(f"{name} must be a whole number, at least {at_least}; got {value!r}.")
+    raise ValueError(f"{name} must be a whole number, at least {at_least}; got {value!r:.60}.")
+
+
+def refuse_class(given: object) -> None:
+    """A class is callable too, so a forgotten pair of brackets would otherwise pass for the user's own function."""
+    if isinstance(given, type):
+        raise TypeError(f"Pass an instance, {given.__name__}(), and not the class itself.")
+
+
+def name_of(function: object) -> str:
+    """What to call the user's own formula."""
+    name = getattr(function, "__name__", type(function).__name__)
+    return "custom" if name == "<lambda>" else name

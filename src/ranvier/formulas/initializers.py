@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.formulas import activations
-from ranvier.formulas.arguments import check_number, look_up
+from ranvier.formulas.arguments import check_number, look_up, refuse_class
 
 #: Weights of shape (fan_in, fan_out), and biases of shape (fan_out,).
 Start: TypeAlias = tuple[NDArray[np.float64], NDArray[np.float64]]
@@ -120,6 +120,7 @@ _RECTIFIERS = (
 
 def get(initializer: str | Initializer | None, activation: activations.Activation) -> Initializer:
     """The named start; by default He before a rectifier, and Glorot before anything else."""
+    refuse_class(initializer)
     if initializer is None and isinstance(activation, activations.Tanh):
         # Small weights and no biases make a nearly linear, odd function, which XOR and its like get stuck in.
         return Glorot(5 / 3, draws_biases=True)

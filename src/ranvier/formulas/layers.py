@@ -147,4 +147,6 @@ class Lookup(Layer):
 
 
 def _factors(name: str, values: Sequence[float]) -> Factors:
+    if len(values) != len(Factors._fields):
+        raise ValueError(f"{name} must be one number, or rv.Factors(weights, biases, scales); got {values!r}.")
     return Factors(*(check_number(name, value, at_least=0) for value in values))

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ranvier.formulas import ops
 from ranvier.formulas.activations import Activation, Exp, Sigmoid, Softmax
-from ranvier.formulas.arguments import check_number, look_up
+from ranvier.formulas.arguments import check_number, look_up, name_of, refuse_class
 from ranvier.formulas.calculus import gradient
-from ranvier.formulas.expr import Expr, as_number, lift, variable
+from ranvier.formulas.expr import Expr, lift, variable
 from ranvier.formulas.graph import Graph, traced_once
 
 LossLike: TypeAlias = "str | Loss | Callable[[Expr, Expr], Any]"
@@ -164,12 +164,9 @@ def get(loss: LossLike, activation: Activation | None = None) -> Loss:
     """
     if isinstance(loss, Loss):
         return loss
-    if isinstance(loss, type):
-        raise TypeError(f"Pass an instance, {loss.__name__}(), and not the class itself.")
+    refuse_class(loss)
     if callable(loss):
-        name = getattr(loss, "__name__", type(loss).__name__)
-        traced = Graph.of(as_number(loss(variable("output"), variable("target"))))
-        return Custom(traced, "custom" if name == "<lambda>" else name)
+        return Custom(Graph.of(loss(variable("output"), variable("target"))), name_of(loss))
     log_loss = BinaryLogLoss() if isinstance(activation, Sigmoid) else MulticlassLogLoss()
     from ranvier.formulas import ranking  # which builds on this module
 

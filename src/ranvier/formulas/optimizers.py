@@ -1,7 +1,7 @@
 """Update rules. Each is one formula that takes a weight, its gradient and its state one step on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self, TypeAlias, final
 
@@ -169,7 +169,7 @@ def _trace(update: Callable[[Parameter], Updated | Expr], slots: int) -> Graph:
     state = tuple(variable(f"state{slot}") for slot in range(slots))
     value, gradient, rate, step, decay = map(variable, ("value", "gradient", "rate", "step", "decay"))
     updated = update(Parameter(value, gradient, state, rate, step, decay))
-    results = [updated] if isinstance(updated, Expr) else list(updated)
+    results = list(updated) if isinstance(updated, Iterable) else [updated]
     if len(results) != 1 + slots:
         raise ValueError(
             f"An update rule with {slots} state values must return {1 + slots} expressions "

@@ -6,11 +6,11 @@ over the pairs with different targets, and the other item is then the worse of t
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal, final
+from typing import ClassVar, Literal, final, get_args
 
 from ranvier.formulas import ops
 from ranvier.formulas.activations import Activation
-from ranvier.formulas.arguments import check_count, look_up
+from ranvier.formulas.arguments import check_count
 from ranvier.formulas.expr import Expr, Operand, variable
 from ranvier.formulas.graph import Graph
 from ranvier.formulas.losses import Loss
@@ -98,7 +98,8 @@ def _misorder(score: Expr) -> Expr:
 
 
 def _check_gain(gain: object) -> None:
-    look_up("gain", gain, {"exponential": None, "linear": None})
+    if gain not in get_args(Gain):
+        raise ValueError(f"gain must be 'exponential' or 'linear', not {gain!r}.")
 
 
 NAMED: dict[str, RankingLoss] = {"ranknet": RankNet(), "lambdarank": LambdaRank(), "listwise": Listwise()}

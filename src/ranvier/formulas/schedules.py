@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import final
 
 from ranvier.formulas import ops
-from ranvier.formulas.arguments import check_count, check_number, look_up
+from ranvier.formulas.arguments import check_count, check_number, look_up, refuse_class
 from ranvier.formulas.expr import Expr, Operand, variable
 from ranvier.formulas.graph import Graph, traced_once
 
@@ -134,6 +134,7 @@ NAMED: dict[str, Schedule] = {
 
 
 def get(schedule: str | Schedule) -> Schedule:
-    if schedule == "cosine":
+    refuse_class(schedule)
+    if isinstance(schedule, str) and schedule.lower() == "cosine":
         raise ValueError("A cosine schedule needs its length: pass rv.schedules.Cosine(epochs, warmup).")
     return schedule if isinstance(schedule, Schedule) else look_up("schedule", schedule, NAMED)

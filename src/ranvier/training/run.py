@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ranvier.engine.buffers import Array
+from ranvier.formulas.arguments import refuse_class
 from ranvier.network import Network
 
 if TYPE_CHECKING:
@@ -19,6 +20,16 @@ if TYPE_CHECKING:
 Callback: TypeAlias = Callable[["Trainer"], object]
 #: Scores a network. Lower is better.
 Validator: TypeAlias = Callable[[Network], float]
+
+
+def as_callbacks(given: Any) -> list[Callable[[Any], object]]:
+    """A new list, from one callback, several or None."""
+    callbacks = [] if given is None else list(given) if np.iterable(given) and not callable(given) else [given]
+    for callback in callbacks:
+        refuse_class(callback)
+        if not callable(callback):
+            raise TypeError(f"callbacks must be a function of one argument, or a list of them; got {given!r:.60}.")
+    return callbacks
 
 
 def asks_to_stop(answer: object) -> bool:
@@ -52,15 +63,17 @@ class Run:
     callbacks: Sequence[Callback]
 
     def __post_init__(self) -> None:
+        if self.patience is not None and self.validator is None:
+            raise ValueError("Early stopping needs validation=(X, Y). Pass that, or leave patience out.")
         self.first_epoch = len(self.trainer.history)
         self._first_step, self._setup = self.trainer.steps, self._present_setup()
 
     def begin(self) -> None:
         self.trainer.history.stopped_by = None
         best = self.trainer.best
-        if self.patience is None or self.validator is None:
+        if self.patience is None:
             self.trainer.best = None
-        elif best is not None:
+        elif best is not None and self.validator is not None:
             # The validation data may not be the last call's, and scores on different data do not compare.
             best.loss = self.validator(best.network)
 

@@ -8,7 +8,7 @@ from typing import Any
 from ranvier.engine import backend
 from ranvier.engine.method import Method
 from ranvier.formulas import classic_rules, losses, optimizers, schedules
-from ranvier.formulas.arguments import check_count, check_number, look_up
+from ranvier.formulas.arguments import check_count, check_number, look_up, refuse_class
 from ranvier.formulas.losses import Loss
 from ranvier.formulas.optimizers import Optimizer
 from ranvier.formulas.ranking import RankingLoss
@@ -33,8 +33,7 @@ OPTIMIZERS: dict[str, Optimizer | Solver] = {
 
 
 def _optimizer(_: "Settings", given: str | Optimizer | Solver) -> Optimizer | Solver:
-    if isinstance(given, type):
-        raise TypeError(f"Pass an instance, {given.__name__}(), and not the class itself.")
+    refuse_class(given)
     if callable(given):
         raise TypeError("Wrap an update rule of your own as rv.Rule.of(function, learning_rate, state).")
     return given if isinstance(given, Optimizer | Solver) else look_up("optimizer", given, OPTIMIZERS)

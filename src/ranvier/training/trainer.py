@@ -30,11 +30,12 @@ from ranvier.training.inspection import Inspection, inspect
 from ranvier.training.objective import Solver
 from ranvier.training.progress_bar import progress_bar
 from ranvier.training.queries import as_queries, require_usable_pair
-from ranvier.training.run import Best, Callback, Run, Validator
+from ranvier.training.run import Best, Callback, Run, Validator, as_callbacks
 from ranvier.training.settings import Settings
 from ranvier.training.stepper import Stepper
 from ranvier.training.turns import Turns
 from ranvier.training.validation import as_validator, mean_loss
+from ranvier.training.windows import WindowShuffle
 
 # The gradient of this "loss" by the output is the target itself.
 _GIVEN_GRADIENT = losses.get(lambda output, target: output * target)
@@ -161,21 +162,19 @@ class Trainer(Settings):
         start = perf_counter()
         data = self.examples(X, Y, sample_weight, qid=qid)
         require_usable_pair(data)
-        if patience is not None and (validation is None or not patience >= 1):
-            raise ValueError("Early stopping needs validation=(X, Y), and a patience of at least 1.")
+        if not (order is None or callable(order) or isinstance(order, WindowShuffle)):
+            raise TypeError("order must be a function from an epoch's number to its rows, such as lambda epoch: rows.")
         with self.turns.lock, ExitStack() as stack:
             self.turns.refuse_nesting()
-            callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
+            callbacks = as_callbacks(callbacks)
             run = Run(
                 self,
                 check_count("epochs", epochs, at_least=0),
                 as_validator(self, validation),
-                patience,
+                None if patience is None else _limit("patience", patience, at_least=1),
                 check_number("min_delta", min_delta, at_least=0),
                 -math.inf if target_loss is None else check_number("target_loss", target_loss),
-                math.inf
-                if time_limit is None or time_limit == math.inf
-                else start + check_number("time_limit", time_limit, at_least=0),
+                math.inf if time_limit is None else start + _limit("time_limit", time_limit, at_least=0),
                 callbacks,
             )
             if progress:
@@ -325,3 +324,7 @@ class Trainer(Settings):
         if name == "average" and (before is None) != (self.average is None):
             self.model = self.network if self.average is None else self.network.copy()
             self.state.average = None if self.average is None else self.model.storage
+
+
+def _limit(name: str, value: float, at_least: float) -> float:
+    return math.inf if value == math.inf else check_number(name, value, at_least=at_least)

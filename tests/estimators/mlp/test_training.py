@@ -1,6 +1,7 @@
 """Carrying on, failing and refusing."""
 
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -108,7 +109,13 @@ def test_the_fit_stops_once_patience_has_run_out(patience):
     assert mlp.n_iter_ == min(patience + 2, 1500)
 
 
-X3, LABELS, VALUES = np.ones((3, 6)), np.array([0, 10, 20]), np.array([0.0, 1.0, 2.0])
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_the_largest_integer_means_no_limit(solver):
+    mlp = make("binary", solver=solver, tol=0.1, max_iter=sys.maxsize, max_fun=sys.maxsize)
+    assert 0 < mlp.fit(*problem("binary")).n_iter_ < 100
+
+
+X3, LABELS, VALUES, HUGE = np.ones((3, 6)), np.array([0, 10, 20]), np.array([0.0, 1.0, 2.0]), 10**400
 
 
 @pytest.mark.parametrize(
@@ -168,6 +175,14 @@ def test_predict_refuses_what_scikit_learn_does_in_the_same_words(X):
         ("multioutput", {"loss": "quantile", "quantile": [0.1, 0.5, 0.9]}, None, "just one target"),
         ("multioutput", {}, lambda mlp, X, y: mlp.fit(X, y).partial_fit(X, y[:, :2]), "fitted with 3 outputs"),
         ("regression", {"loss": "poisson"}, None, "needs targets from 0"),
+        ("regression", {}, lambda mlp, X, y: mlp.fit(X[:1], [HUGE]), "too large for a float"),
+        ("regression", {}, lambda mlp, X, y: mlp.fit(X, y).predict(np.full((1, 6), HUGE)), "too large for a float"),
+        (
+            "regression",
+            {},
+            lambda mlp, *_: mlp.partial_fit(X3, VALUES).partial_fit(X3, VALUES, [HUGE] * 3),
+            "too large",
+        ),
     ],
 )
 def test_a_request_that_cannot_be_met_is_refused_with_the_reason(kind, options, call, message):
@@ -219,5 +234,7 @@ def test_threads_that_share_an_estimator_take_turns(rows):
 def test_a_callback_cannot_train_the_estimator_and_stops_it_only_with_true():
     X, y = problem("regression")
     assert make("regression").fit(X, y, callbacks=lambda mlp: mlp.n_iter_).n_iter_ == 10
+    with pytest.raises(TypeError, match="callbacks must be a function"):
+        make("regression").fit(X, y, callbacks=[3])
     with pytest.raises(RuntimeError, match="middle of a fit"):
         make("regression").fit(X, y, callbacks=lambda mlp: mlp.partial_fit(X, y))

@@ -17,13 +17,15 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from ranvier.engine.buffers import Array
 from ranvier.estimators.mlp.divergence import MLPDivergenceError
 from ranvier.estimators.mlp.examples import Examples, row_order, split
-from ranvier.estimators.mlp.model import SPARSE_FORMATS
+from ranvier.estimators.mlp.model import SPARSE_FORMATS, refusing_huge_integers
 from ranvier.estimators.mlp.monitor import Monitor, loss_divisor, open_curves
 from ranvier.estimators.mlp.online import Online
 from ranvier.estimators.mlp.trainable import Trainable
+from ranvier.formulas.arguments import MAX_COUNT
 from ranvier.training.divergence import DivergenceError, SafePoint
 from ranvier.training.examples import is_mapped
 from ranvier.training.history import History
+from ranvier.training.run import as_callbacks
 from ranvier.training.trainer import Trainer
 from ranvier.training.turns import Turns
 
@@ -64,8 +66,7 @@ class BaseMLP(Trainable, ABC):
             if self.early_stopping and held is None and self.solver != "lbfgs":
                 on_disk = self._is_stochastic and is_mapped(examples.X)
                 examples, held = split(examples, self.validation_fraction, self._strata, random, on_disk)
-            callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
-            monitor = self._train(trainer, examples, random, self.max_iter, held, callbacks)
+            monitor = self._train(trainer, examples, random, self.max_iter, held, as_callbacks(callbacks))
         if monitor.best is not None:
             trainer.network.storage[...] = monitor.best
         if trainer.history.stopped_by in _UNFINISHED and not monitor.has_stopped:
@@ -147,7 +148,7 @@ class BaseMLP(Trainable, ABC):
         try:
             if (is_fresh or not is_partial) and not get_config()["skip_parameter_validation"]:
                 self._validate_params()
-            with config_context(skip_parameter_validation=True):
+            with config_context(skip_parameter_validation=True), refusing_huge_integers():
                 yield
         except BaseException as error:
             self.__dict__.clear()
@@ -192,7 +193,7 @@ class BaseMLP(Trainable, ABC):
             trainer.batch_size = batch
         try:
             trainer.fit(
-                examples.X, examples.targets, epochs, sample_weight=examples.weights,
+                examples.X, examples.targets, min(epochs, MAX_COUNT), sample_weight=examples.weights,
                 validation=held and held[:3], time_limit=self.time_limit, callbacks=monitor,
                 order=row_order(examples, self.shuffle and batch < examples.rows, random),
             )  # fmt: skip

@@ -1,6 +1,8 @@
 """A fitted estimator: its attributes, what it computes from rows, and its state."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, Self
 
@@ -20,6 +22,16 @@ SPARSE_FORMATS = ("csr", "csc")
 _SMALL_FRAME = 1 << 16
 #: Attributes that only save time, and are no part of the state.
 _CACHES = ("_link", "_mirror", "_online", "_seeded")
+
+
+@contextmanager
+def refusing_huge_integers() -> Iterator[None]:
+    try:
+        yield
+    except OverflowError as error:
+        raise ValueError(
+            "The data or a parameter holds an integer that is too large for a float. Scale it, or leave it out."
+        ) from error
 
 
 class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  # type: ignore[misc]
@@ -111,7 +123,8 @@ class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  
         network = self.network_
         rows = self._as_plain(X)
         if rows is None:
-            rows = validate_data(self, X, accept_sparse=SPARSE_FORMATS, reset=False, ensure_all_finite=False)
+            with refusing_huge_integers():
+                rows = validate_data(self, X, accept_sparse=SPARSE_FORMATS, reset=False, ensure_all_finite=False)
         try:
             outputs: Array = function(network, rows, n_threads=self.n_threads)
         except ValueError as error:

@@ -48,7 +48,7 @@ class Online:
             if targets is None or mlp._batch_rows(len(y)) < len(y):
                 return False
             self.step(mlp, X, targets, sample_weight)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             return False
         return True
 

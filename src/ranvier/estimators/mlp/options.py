@@ -11,6 +11,7 @@ from sklearn.metrics import get_scorer_names
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
 from ranvier.formulas import activations
+from ranvier.formulas.arguments import MAX_COUNT
 from ranvier.formulas.optimizers import SGD, Adam, Optimizer
 from ranvier.training.lbfgs import LBFGS
 from ranvier.training.levenberg_marquardt import LevenbergMarquardt
@@ -23,7 +24,7 @@ _SHARE = Interval(Real, 0, 1, closed="left")
 _AUTO_BATCH = 200
 
 
-class Shape(BaseEstimator):  # type: ignore[misc]
+class _Positional(BaseEstimator):  # type: ignore[misc]
     """The parameters that each estimator declares for itself, since their positions differ."""
 
     hidden_layer_sizes: Any
@@ -32,7 +33,7 @@ class Shape(BaseEstimator):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class MLPOptions(Shape):
+class MLPOptions(_Positional):
     solver: Any = "adam"
     alpha: float = 0.0001
     batch_size: int | str = "auto"
@@ -113,4 +114,4 @@ class MLPOptions(Shape):
             return SGD(rate, float(self.momentum), bool(self.nesterovs_momentum))
         if self.solver == "lm":
             return LevenbergMarquardt()
-        return LBFGS(float(self.tol), max_evaluations=int(self.max_fun))
+        return LBFGS(float(self.tol), max_evaluations=min(int(self.max_fun), MAX_COUNT))
