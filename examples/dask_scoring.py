@@ -20,9 +20,7 @@ def read_flats(part, rows=2000):
 
 
 def predict(partition, model):
-    # A filter can leave a partition empty, and a model refuses a table with no rows.
-    values = model.predict(partition) if len(partition) else []
-    return pd.Series(values, partition.index, float, "predicted")
+    return pd.Series(model.predict(partition), partition.index, name="predicted")
 
 
 def score(table, model):

@@ -240,6 +240,12 @@ def test_a_category_is_found_after_its_type_changes(first, later):
     assert encoding.transform({"c": later})[:, 0].tolist() == [0, 1]
 
 
+def test_bytes_that_are_not_utf8_stay_apart_and_still_find_a_stored_category():
+    X = {"c": [b"caf\xe8", b"caf\xe9"] * 2}
+    assert fit(X).transform(X)[:, 0].tolist() == [0, 1, 0, 1]
+    assert fit({"c": ["caf\ufffd", "tea"] * 2}).transform(X)[:, 0].tolist() == [0] * 4
+
+
 def test_a_category_is_not_guessed():
     encoding = fit_encoding({"c": ["01", "001", "02", str(2**53), "1e" + "9" * 30] * 2}, Resolution(), 0)
     assert (encoding.transform({"c": [1, "2", 2**53 + 1, None]}) == -1).all()

@@ -168,7 +168,8 @@ def test_ctrl_c_leaves_the_best_model_so_far(monkeypatch):
         ({"hidden_layer_sizes": (200, 200), "solver": "lm"}, {}, "Use L-BFGS"),
         ({}, {"X_val": U}, "both X_val and y_val"),
         ({}, {"X_val": U, "y_val": Y[:, 0]}, r"y_val must have shape \(120, 2\)"),
-        ({}, {"sample_weight": -np.ones(120)}, "cannot be negative"),
+        ({}, {"sample_weight": -np.ones(120)}, "at least 0"),
+        ({}, {"y": [10**400] * 120}, "range of floats"),
     ],
 )
 def test_a_refused_fit_says_why_and_keeps_the_earlier_model(options, arguments, message):
@@ -184,6 +185,8 @@ def test_bad_points_are_refused(model):
         model.value_and_jacobian([1, 2, 3])
     with pytest.raises(ValueError, match="NaN at row 0, column 1"):
         model.value_and_jacobian([0, np.nan])
+    with pytest.raises(ValueError, match="range of floats"):
+        model.predict([[0, 10**400]])
     with pytest.raises(NotFittedError):
         quick().value_and_jacobian([0, 0])
 

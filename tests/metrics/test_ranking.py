@@ -127,6 +127,7 @@ def test_weights_come_per_query_per_row_or_by_id(weights):
         ({"scores": [0, np.nan, 1]}, "scores must be finite, but row 1"),
         ({"y": [0, 1]}, "each of the 3 rows"),
         ({"y": [0, 0, 0]}, "no query to score"),
+        ({"y": [0, 1, 10**400]}, "y must be .* too large"),
         ({"k": 0}, "k must be"),
         ({"gain": "square"}, "gain must be"),
         ({"empty": "drop"}, "empty must be"),

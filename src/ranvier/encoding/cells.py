@@ -59,7 +59,7 @@ def as_text(cell: Any) -> str:
         return ""
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
-    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
 def as_number(cell: Any) -> float | None:
@@ -144,6 +144,9 @@ def read_texts(table: Table, index: int, known: Collection[str] = ()) -> tuple[l
         spellings = _spellings(known)
         for at in strays:
             texts[at] = spellings.get(_value(texts[at]), texts[at])
+            # Model files of release 0.1 spell every byte that is not UTF-8 alike.
+            if isinstance(cells[at], bytes) and (blurred := cells[at].decode(errors="replace")) in known:
+                texts[at] = blurred
     seen: dict[str, int] = {}
     merged = np.array([seen.setdefault(text, len(seen)) for text in texts], dtype=np.intp)
     return list(seen), merged[places]

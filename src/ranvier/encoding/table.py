@@ -187,10 +187,10 @@ def _cells(column: Any) -> list[Any]:
     if isinstance(column, np.ndarray) and column.dtype.kind in "mM":
         return list(column)  # `tolist` would make whole numbers of nanoseconds
     if hasattr(column, "codes") and (texts := column.categories.array).dtype.kind == "O":
-        # pandas' own `tolist` is ten times slower than either way.
-        if len(column) <= 8:
+        # pandas' own `tolist` is several times slower than either way.
+        if 100 * len(column) < len(texts):
             return [None if code < 0 else texts[code] for code in column.codes.tolist()]
-        column = np.asarray(column)
+        column = np.append(np.asarray(texts), np.array(None))[column.codes]
     cells: list[Any] = column.tolist() if hasattr(column, "tolist") else column.to_list()
     return cells
 

@@ -13,6 +13,7 @@ from ranvier.encoding.fitting import categorical_places
 from ranvier.encoding.table import Floats, Rows
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Groups
+from ranvier.estimators.arguments import generator
 from ranvier.estimators.tabular.base import Progress, TabularModel
 from ranvier.estimators.tabular.ensemble import Ensemble
 from ranvier.estimators.tabular.head import Head
@@ -105,7 +106,7 @@ class TabularRanker(TabularModel):
             qid_val: The validation set's query ids. By default the column that `qid` names.
             progress: Called now and then with the share of training that is done.
         """
-        deadline, random, loss = self._deadline(), self._random(), self._loss()
+        deadline, random, loss = self._deadline(), generator(self.random_state), self._loss()
         recipe = choose_recipe(self.quality, self.hidden_layer_sizes, _RECIPES)
         table = Table.of(X)
         sets = [self._judged(table, y, qid, sample_weight)]
@@ -254,7 +255,7 @@ def _split(queries: Queries, training: int, recipe: Recipe, random: np.random.Ge
     elif training == 1:
         split, folds = "nothing", [Fold(np.arange(1), np.arange(1))] * recipe.members
     else:
-        split, folds = ("queries", dealt_folds(np.zeros(training, np.intp), None, recipe.folds, recipe.members, random))
+        split, folds = "queries", dealt_folds(np.zeros(training, np.intp), None, recipe.folds, recipe.members, random)
     groups = Groups(queries.order, queries.offsets)
     return split, [Fold(train, queries.order[groups.places(held)[1]]) for train, held in folds]
 

@@ -1,18 +1,21 @@
 """A smooth and precise stand-in for an expensive function, in that function's own units."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ranvier.encoding.copies import copy_groups
 from ranvier.engine.buffers import Array
-from ranvier.engine.data import as_numbers, as_rows, require_finite
+from ranvier.engine.data import as_numbers, as_rows
+from ranvier.estimators.arguments import generator, read_weights
 from ranvier.formulas.arguments import check_count, check_number, look_up
 from ranvier.formulas.layers import Dense
 from ranvier.network import Network
@@ -91,7 +94,8 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         """`y` has shape (rows,) or (rows, outputs). `X_val` and `y_val` take the place of held-out rows."""
         fresh = type(self)(**self.get_params(deep=False))  # so that a fit that fails leaves this model whole
         try:
-            fresh._fit(X, y, sample_weight, X_val, y_val)
+            with _within_floats():
+                fresh._fit(X, y, sample_weight, X_val, y_val)
         finally:
             if hasattr(fresh, "history_"):  # as it has after Ctrl-C too, with the best weights so far
                 self.__dict__.pop("feature_names_in_", None)
@@ -115,7 +119,7 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
 
         These are (outputs,) and (outputs, inputs); or a number and (inputs,) if `y` was a vector.
         """
-        point = np.asarray(x, _FLOAT)
+        point = x if type(x) is np.ndarray and x.dtype == _FLOAT else as_numbers(x, "A point")
         if point.shape != self._fitted_shape():
             raise ValueError(f"A point is a vector of {self.n_features_in_} inputs, not of shape {point.shape}.")
         values, jacobian = self.network_.predict_with_jacobian(point - self.input_center_)
@@ -132,9 +136,9 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         X, y = validate_data(self, X, y, dtype=_FLOAT, multi_output=True, y_numeric=True)
         self._is_vector = y.ndim == 1
         Y = as_numbers(y, "y").astype(_FLOAT).reshape(len(X), -1)
-        weights = _weights(sample_weight, len(X))
+        weights = read_weights(sample_weight, len(X))
         X, Y, weights = (part[weights > 0] for part in (X, Y, weights))
-        random = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        random = generator(self.random_state)
         if X_val is None and y_val is None:
             is_held = self._hold_out(X, Y, random)
             held = X[is_held], Y[is_held], weights[is_held]
@@ -249,18 +253,17 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
             if missing := [name for name in self.feature_names_in_ if name not in frame.columns]:
                 raise ValueError(f"X lacks the column {missing[0]!r}, which the model was fitted with.")
             X = frame.select(list(self.feature_names_in_)).to_native()
-        inputs: Array = validate_data(self, X, dtype=_FLOAT, reset=False)
+        with _within_floats():
+            inputs: Array = validate_data(self, X, dtype=_FLOAT, reset=False)
         return inputs
 
 
-def _weights(sample_weight: Any, rows: int) -> Array:
-    if sample_weight is None:
-        return np.ones(rows)
-    weights = as_rows(sample_weight, "sample_weight", rows, 1).astype(_FLOAT)
-    require_finite(weights, "sample_weight", _FLOAT)
-    if weights.min() < 0 or not weights.any():
-        raise ValueError("sample_weight cannot be negative, nor zero for every row.")
-    return weights[:, 0]
+@contextmanager
+def _within_floats() -> Iterator[None]:
+    try:
+        yield
+    except OverflowError:
+        raise ValueError("The data has a whole number beyond 1.8e308, the range of floats. Scale it down.") from None
 
 
 def _center_and_spread(columns: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Scores for rankings within queries."""
 
-from ranvier.metrics.gains import Gain, discounts, ideal_dcg, scaled_gains
+from ranvier.formulas.ranking import Gain
+from ranvier.metrics.gains import discounts, ideal_dcg, scaled_gains
 from ranvier.metrics.queries import Queries
 from ranvier.metrics.ranking import (
     Empty,

@@ -1,12 +1,9 @@
 """The parts of discounted cumulative gain, shared by NDCG and the losses that aim at it."""
 
-from typing import Literal
-
 import numpy as np
 
+from ranvier.formulas.ranking import Gain
 from ranvier.metrics.queries import Floats, Indices, Queries
-
-Gain = Literal["exponential", "linear"]
 
 
 def scaled_gains(labels: Floats, queries: Queries, gain: Gain = "exponential") -> Floats:

@@ -1,11 +1,15 @@
 """The grouping of rows by query."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from ranvier.engine.data import as_numbers
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -29,13 +33,13 @@ class Queries:
             raise ValueError(f"qid must hold one query id per row, but its shape is {ids.shape}.")
         # Rows usually come query by query, and then only the first of each run needs looking up.
         runs = run_starts(ids) if ids.dtype != object else np.arange(len(ids))
-        numbers: dict[Any, int] = {}
-        codes = np.array([numbers.setdefault(key, len(numbers)) for key in ids[runs].tolist()], np.int64)
+        numbers: defaultdict[Any, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(numbers.__getitem__, ids[runs].tolist()), np.int64, len(runs))
         self.codes: Indices = np.repeat(codes, np.diff(runs, append=len(ids)))
         self.sizes: Indices = np.bincount(self.codes)
         self.offsets: Indices = np.concatenate([[0], np.cumsum(self.sizes)])
         self.ids: NDArray[Any] = ids[self.order[self.offsets[:-1]]]
-        for key, number in numbers.items():
+        for key, number in () if ids.dtype.kind in "biuUS" else numbers.items():
             # NaN differs from itself, and pandas' NA answers a comparison with NA.
             if key is None or str(key == key) != "True":
                 row = self.order[self.offsets[number]]
@@ -64,7 +68,7 @@ class Queries:
 
     def column(self, values: ArrayLike, name: str) -> Floats:
         """`values` as one finite number per row."""
-        column = np.asarray(values, np.float64)
+        column = as_numbers(values, name).astype(np.float64, copy=False)
         if column.shape not in (self.codes.shape, (*self.codes.shape, 1)):
             raise ValueError(
                 f"{name} must hold one number for each of the {len(self.codes)} rows of qid, "
@@ -84,7 +88,7 @@ class Queries:
             if absent := [key for key in self.ids.tolist() if key not in weights]:
                 raise ValueError(f"The query weights have no entry for query {absent[0]!r}.")
             weights = [weights[key] for key in self.ids.tolist()]
-        given = np.asarray(self._by_index(weights), np.float64)
+        given = as_numbers(self._by_index(weights), "The query weights").astype(np.float64)
         if not (np.isfinite(given) & (given >= 0)).all():
             raise ValueError("Query weights must be finite and not negative.")
         if given.shape == self.sizes.shape:

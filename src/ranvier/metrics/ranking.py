@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ranvier.metrics.gains import Gain, discounts, ideal_dcg, scaled_gains, within
+from ranvier.formulas.ranking import Gain
+from ranvier.metrics.gains import discounts, ideal_dcg, scaled_gains, within
 from ranvier.metrics.queries import Floats, Indices, Queries, run_starts
 
 Empty = Literal["skip", "zero", "one"]

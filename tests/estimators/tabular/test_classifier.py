@@ -80,6 +80,12 @@ def test_a_table_of_categories_alone_learns_their_interaction():
     assert np.array_equal(predicted, y)
 
 
+@pytest.mark.parametrize("classes", [[b"a", "é".encode(), b"\xff"], [-1, 2**63 + 1, 2**63 + 2], [0, 1, 10**400]])
+def test_labels_of_any_bytes_or_size_come_back_as_they_were(classes):
+    X, y = np.c_[np.arange(90) % 3, np.arange(90)], classes * 30
+    assert rv.TabularClassifier(random_state=0).fit(X, y).predict(X).tolist() == y
+
+
 def test_calibration_undoes_a_known_distortion():
     random = np.random.default_rng(0)
     logits = random.normal(0, 2, (20_000, 3))
@@ -126,6 +132,7 @@ def test_bad_input_is_named(y, options, message):
     ("y", "options", "message"),
     [
         ([1, "a"], {}, "mixes text with other labels"),
+        ([1, b"a"], {}, "mixes text with other labels"),
         ([object(), object()], {}, "cannot be put in order"),
         ([0, 1], {"class_weight": pd.Series([1, 2])}, "class_weight must be"),
     ],

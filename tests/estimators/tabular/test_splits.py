@@ -95,6 +95,7 @@ def test_nothing_is_learned_from_rows_of_zero_weight(customers):
         ({"validation": ({"z": [1]}, [1])}, "missing the column 'x'"),
         ({"validation": ({"x": [1]}, [1]), "time": "x"}, "either validation"),
         ({"sample_weight": [1, 1, 1, 1, 1, -1]}, "sample_weight must be"),
+        ({"sample_weight": [10**400] * 6}, "sample_weight must be"),
     ],
 )
 def test_a_split_that_cannot_work_is_explained(options, message):

@@ -68,9 +68,8 @@ def merged(old: Columns, new: Columns) -> tuple[Columns, Array]:
     _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
     is_kept = np.arange(len(keys)) < len(keys) - count
     is_kept[firsts] = True
-    return {name: values[is_kept] for name, values in columns.items()}, (np.cumsum(is_kept) - 1)[
-        firsts[places[-count:]]
-    ]
+    kept_places = np.cumsum(is_kept) - 1
+    return {name: values[is_kept] for name, values in columns.items()}, kept_places[firsts[places[-count:]]]
 
 
 def encode(columns: Columns, is_named: bool, categories: tuple[str, ...]) -> Encoding:

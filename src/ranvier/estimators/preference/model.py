@@ -9,6 +9,7 @@ from scipy.special import expit
 from ranvier.encoding import Table
 from ranvier.encoding.table import Floats
 from ranvier.engine.buffers import Array
+from ranvier.estimators.arguments import generator
 from ranvier.estimators.preference.additive import Additive, Basis, Posterior, first_variances, fit_additive
 from ranvier.estimators.preference.comparisons import Comparisons
 from ranvier.estimators.preference.evidence import Evidence
@@ -145,7 +146,8 @@ class PreferenceModel(TabularModel):
         blank.items_, blank.named_ = {name: np.empty(0) for name in table.names}, table.named
         blank.pairs_, blank.outcomes_, blank.weights_ = np.empty((0, 2), np.int64), np.empty(0), np.empty(0)
         blank.networks_, blank.shares_, blank.tried_at_ = [], (1.0, 0.0), 0
-        blank.prior_variances_, blank.seed_ = (first_variances(len(table.names)), int(self._random().integers(2**31)))
+        blank.prior_variances_ = first_variances(len(table.names))
+        blank.seed_ = int(generator(self.random_state).integers(2**31))
         return blank
 
     def _so_far(self, table: Table) -> Self:

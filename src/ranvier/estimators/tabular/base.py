@@ -12,7 +12,6 @@ from joblib.parallel import get_active_backend
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from ranvier.encoding import Column, Encoding, Table, fit_encoding
@@ -83,11 +82,6 @@ class TabularModel(BaseEstimator):  # type: ignore[misc]
         if self.time_limit is None:
             return math.inf
         return time.time() + 0.9 * check_number("time_limit", self.time_limit, above=0)
-
-    def _random(self) -> np.random.Generator:
-        if isinstance(self.random_state, np.random.Generator):
-            return self.random_state
-        return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
 
     def _encode(
         self, table: Table, recipe: Recipe, categorical: Any, validation: Table | None = None

@@ -14,10 +14,12 @@ from sklearn.utils.validation import column_or_1d
 from ranvier.encoding.cells import is_missing
 from ranvier.encoding.table import Floats, Rows
 from ranvier.engine.buffers import Array
+from ranvier.estimators.arguments import exact_array
 from ranvier.estimators.tabular.calibration import best_threshold, calibrated_head
 from ranvier.estimators.tabular.ensemble import Ensemble
+from ranvier.estimators.tabular.labelled import Labelled, training_weights
 from ranvier.estimators.tabular.member import Task
-from ranvier.estimators.tabular.supervised import Labelled, SupervisedModel, Targets, training_weights
+from ranvier.estimators.tabular.supervised import SupervisedModel, Targets
 from ranvier.formulas import ops
 from ranvier.formulas.arguments import check_number
 from ranvier.formulas.expr import Expr
@@ -107,10 +109,10 @@ class TabularClassifier(ClassifierMixin, SupervisedModel):  # type: ignore[misc]
                 f"{name} is missing in {missing.sum()} rows, first in row {rows[missing.argmax()]} "
                 "(counting from 0). Drop those rows, or give them zero weight."
             )
-        if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
+        if labels.dtype == object and len({isinstance(label, str | bytes) for label in labels}) > 1:
             raise ValueError(f"{name} mixes text with other labels. Give them all one type.")
         if labels.dtype == object and not isinstance(labels[0], str):
-            labels = np.array(labels.tolist()) if np.ndim(labels[0]) == 0 else labels
+            labels = exact_array(labels.tolist()) if np.ndim(labels[0]) == 0 else labels
         if labels.dtype.kind == "f" and not np.all(np.isfinite(labels) & (labels == np.round(labels))):
             raise ValueError(
                 f"Unknown label type: {name} is continuous or infinite. Use TabularRegressor to predict a "

@@ -16,6 +16,12 @@ from ranvier.formulas.schedules import Cosine
 from ranvier.network import Network
 from ranvier.training.trainer import Trainer
 
+LARGE_ROWS = 16_000
+#: Beyond this, the encoded table must be much smaller than the raw one.
+HUGE_ROWS = 500_000
+#: A row of a wide sparse matrix has far fewer entries than the matrix has columns.
+SPARSE_FAN_IN = 256
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -110,12 +116,6 @@ class Recipe:
             n_threads=n_threads,
         )
 
-
-LARGE_ROWS = 16_000
-#: Beyond this, the encoded table must be much smaller than the raw one.
-HUGE_ROWS = 500_000
-#: A row of a wide sparse matrix has far fewer entries than the matrix has columns.
-SPARSE_FAN_IN = 256
 
 RECIPES = {
     "fast": Recipe(hidden=(96, 96), members=5, folds=5, epochs=25, fewest_steps=800, rounds=16),

@@ -15,8 +15,9 @@ from ranvier.engine.buffers import Array
 from ranvier.estimators.tabular.ensemble import Ensemble
 from ranvier.estimators.tabular.head import Head
 from ranvier.estimators.tabular.intervals import Errors
+from ranvier.estimators.tabular.labelled import Labelled, training_weights
 from ranvier.estimators.tabular.member import Task
-from ranvier.estimators.tabular.supervised import Labelled, SupervisedModel, Targets, training_weights
+from ranvier.estimators.tabular.supervised import SupervisedModel, Targets
 from ranvier.formulas.arguments import check_number
 
 _STRATA = 10

@@ -1,0 +1,42 @@
+"""Arguments that several estimators read alike."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_random_state
+
+from ranvier.encoding.table import Floats
+from ranvier.engine.data import as_numbers
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    return np.random.default_rng(check_random_state(random_state).randint(2**31))
+
+
+def exact_array(values: Any) -> NDArray[Any]:
+    """An array, of objects where NumPy would change a list's values: NaN to text, or a long integer to a float."""
+    array = np.asarray(values)
+    if not isinstance(values, list | tuple) or array.dtype.kind not in "USf":
+        return array
+    cells = np.array(values, dtype=object)
+    return array if np.all((array.astype(object) == cells) | (array != array)) else cells
+
+
+def one_for_each_row(values: Any, rows: int, name: str) -> NDArray[Any]:
+    if (array := exact_array(values)).shape[:1] != (rows,):
+        raise ValueError(f"{name} must have one entry for each of X's {rows} rows, but has shape {array.shape}.")
+    return array
+
+
+def read_weights(sample_weight: Any, rows: int, name: str = "sample_weight") -> Floats:
+    if sample_weight is None:
+        return np.broadcast_to(1.0, rows)
+    weights = one_for_each_row(as_numbers(sample_weight, name), rows, name).astype(np.float64)
+    if weights.size != rows or not np.all((weights >= 0) & np.isfinite(weights)):
+        raise ValueError(f"{name} must be one finite number, at least 0, for each row.")
+    if not weights.any():
+        raise ValueError(f"{name} is zero for every row, so there is nothing to learn from.")
+    return weights.ravel()
