@@ -37,6 +37,8 @@ class Request(NamedTuple):
     loss: Graph | None = None
     #: The seed and the count of earlier steps, to drop the units that a training step would.
     dropout: tuple[int, int] | None = None
+    #: A promise that the parameters never change, so that what is derived from them is derived only once.
+    is_fixed: bool = False
 
 
 class Sweep:
@@ -80,7 +82,10 @@ class Sweep:
         for (kind, level), (slot, width) in zip(wants, self._results, strict=True):
             stages.append(Scatter(losses if kind == "loss" else found[kind][level], slot, width, position))
         self._passes = 1 if back_to is None else 2
-        self._program = backend.link([*circuit.prepare(depth), Phase([Pass(stages, rows, 4, grain)])])
+        prepare, work = circuit.prepare(depth), [Phase([Pass(stages, rows, 4, grain)])]
+        if request.is_fixed:
+            backend.link(prepare).run()
+        self._program = backend.link(work if request.is_fixed else prepare + work)
         self._pace: Pace | None = None
 
     def run(self, data: Data, is_long: bool) -> list[Array]:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import ranvier as rv
@@ -33,6 +33,15 @@ def test_the_seed_alone_decides_the_result(customers):
     assert_array_equal(predictions(customers, n_jobs=3), expected)
     assert_array_equal(predictions(customers, n_jobs=1, n_threads=2), expected)
     assert not np.array_equal(predictions(customers, random_state=1), expected)
+
+
+def test_predictions_of_any_length_are_those_of_the_members_of_the_latest_fit(customers):
+    (X, y), model = customers(300), rv.TabularRegressor(random_state=0)
+    for target in (y, -y):
+        inputs = model.fit(X, target).encoding_.transform(X)
+        expected = model.head_(network.predict(inputs).astype(float) for network in model.networks_)[:, 0]
+        for rows in (1, 3, 40, 300):
+            assert_allclose(model.predict(X[:rows]), expected[:rows], atol=1e-5)
 
 
 def test_progress_rises_to_one(customers):

@@ -33,6 +33,7 @@ class TabularModel(BaseEstimator):  # type: ignore[misc]
     """An encoding, an ensemble of networks on it, and a head that combines their outputs."""
 
     encoding_: Encoding
+    #: Never changed in place: prediction keeps copies of them.
     networks_: list[Network]
     head_: Head
     learning_curves_: list[LearningCurve]

@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ranvier.encoding.table import Floats
+from ranvier.engine.forward import Forward
+from ranvier.engine.sweep import Request, Want
 from ranvier.estimators.tabular.head import Head
 from ranvier.network import Network
 
 #: The members' outputs are combined this many values at a time.
 _BLOCK = 1 << 20
+_FIXED: WeakKeyDictionary[Network, Forward] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,14 @@ def head_values(inputs: Any, networks: Sequence[Network], head: Head, n_threads:
         return np.concatenate([head_values(block, networks, head, n_threads) for block in blocks])
     if not inputs.shape[0]:
         return np.empty((0, len(head.scale)))
-    outputs = [network.predict(inputs, n_threads=n_threads) for network in networks]
+    outputs = [_fixed(network).run(inputs, n_threads) for network in networks]
     values: Floats = head([np.add.reduce(outputs, dtype=np.float64) / len(outputs)])
     return values
+
+
+def _fixed(member: Network) -> Forward:
+    """Predicts with the member's weights as they first were. Summing its tables anew would take longer than a row."""
+    if (forward := _FIXED.get(member)) is None:
+        request = Request((Want("outputs", len(member.layers)),), is_fixed=True)
+        forward = _FIXED[member] = Forward(member.copy().sweeper, request)
+    return forward
