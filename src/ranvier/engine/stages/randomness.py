@@ -8,10 +8,12 @@ import numpy as np
 from ranvier.engine.buffers import Array
 from ranvier.engine.program import Slot, Span, Stage
 from ranvier.engine.vector.builder import Builder
-from ranvier.engine.vector.values import Matrix, Value
+from ranvier.engine.vector.values import INT, Matrix, Value
 
 #: `unit_noise` is uniform below this.
 NOISE_RANGE = 1 << 24
+#: Swapping at random in a longer order than this would miss the cache each time.
+_MOST_SWAPPED = 1 << 18
 
 
 def scramble(key: Any, counter: Any) -> Any:
@@ -33,6 +35,7 @@ def unit_noise(row_key: Any, unit: Any) -> Any:
 class Shuffle(Stage):
     """Fill `order` with the permutation that belongs to `seed` and `epoch`, unless it holds that already.
 
+    A long one is the numbers below a power of two, each `_mixed`, less those that are too large.
     The cell `rows` has its length, which is zero where the order is not this stage's to make.
     """
 
@@ -46,8 +49,13 @@ class Shuffle(Stage):
     def compute(span: Span[int], *, order: Array, rows: Array, seed: int, epoch: Array, shuffled_epoch: Array) -> None:
         if shuffled_epoch[0] != epoch[0]:
             shuffled_epoch[0] = epoch[0]
-            index = np.arange(rows[0], dtype=np.uint64)
-            for row, other in enumerate(_earlier(scramble(seed, epoch.astype(np.uint64)), index).tolist()):
+            key, count = scramble(seed, epoch.astype(np.uint64)), rows.item()
+            if count > _MOST_SWAPPED:
+                bits = count.bit_length()
+                mixed = _mixed(key, np.arange(1 << bits, dtype=np.uint64), (1 << bits) - 1, bits)
+                order[:] = mixed[mixed < count]
+                return
+            for row, other in enumerate(_earlier(key, np.arange(count, dtype=np.uint64)).tolist()):
                 order[row] = order[other]
                 order[other] = row
 
@@ -58,8 +66,17 @@ class Shuffle(Stage):
     ) -> None:  # fmt: skip
         with code.when(shuffled_epoch.scalar.differs(epoch.scalar)):
             shuffled_epoch.first[0] = epoch.scalar
-            key = scramble(seed, epoch.scalar)
-            with code.loop(0, rows.scalar) as row:
+            key, count = scramble(seed, epoch.scalar), rows.scalar
+            with code.when(count > _MOST_SWAPPED):
+                bits, index, filled = code.variable(0), code.variable(0), code.variable(0)
+                with code.repeat_while(lambda: count >> bits.value > 0):
+                    bits.value += 1
+                mask = (code.integer(1) << bits.value) - 1
+                with code.repeat_while(lambda: filled.value < count):
+                    order.first[filled.value] = mixed = _mixed(key, index.value, mask, bits.value)
+                    filled.value += (mixed < count).to(INT)
+                    index.value += 1
+            with code.when(count <= _MOST_SWAPPED), code.loop(0, count) as row:
                 other = _earlier(key, row)
                 order.first[row] = order.first[other]
                 order.first[other] = row
@@ -68,3 +85,11 @@ class Shuffle(Stage):
 def _earlier(key: Any, row: Any) -> Any:
     """A random place from 0 to `row`, for the Fisher-Yates shuffle."""
     return (scramble(key, row) >> 32) * (row + 1) >> 32
+
+
+def _mixed(key: Any, number: Any, mask: Any, bits: Any) -> Any:
+    """A keyed one-to-one map of the numbers of that many bits: each step can be undone."""
+    for shift, odd in ((0, 0x7FEB352D), (21, 0x846CA68B), (42, 0x9E3779B9)):
+        number = (number + (key >> shift)) * odd & mask
+        number ^= number >> (bits >> 1)
+    return number
