@@ -176,7 +176,7 @@ class Survey:
 
 def _telling(cells: Sequence[str]) -> Sequence[str]:
     """Enough of a column's first cells. A few plain numbers tell all, if they are whole or prove a decimal point."""
-    filled = list(filter(None, cells))
+    filled = list(dict.fromkeys(filter(None, cells)))
     if not filled or not _PLAIN_LINES.fullmatch(lines := "\n".join(filled) + "\n"):
         return cells
     few = [*filled[:: len(filled) // _FEW_NUMBERS + 1], min(filled, key=len), max(filled, key=len)]
