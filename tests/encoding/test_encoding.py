@@ -80,7 +80,8 @@ def test_one_row_reads_as_it_does_among_many():
     "build", [dict, pl.DataFrame, pd.DataFrame, lambda X: pd.DataFrame(X).astype({"c": "category"})]
 )
 @pytest.mark.parametrize("rows", [1, 12, 150, 1000])
-def test_a_short_table_is_encoded_as_its_rows_are_in_a_long_one(build, rows):
+def test_a_short_table_is_encoded_as_its_rows_are_in_a_long_one(build, rows, monkeypatch):
+    monkeypatch.setattr("ranvier.encoding.encoding._READ_AT_ONCE", 30_000)
     random = np.random.default_rng(0)
     columns = {f"x{i}": np.where(random.random(9000) < 0.1, np.nan, random.lognormal(size=9000)) for i in range(9)}
     columns["c"] = random.choice(np.array(["b", "a", "c", None]), 9000).tolist()
@@ -178,6 +179,14 @@ def test_any_numbers_give_finite_inputs_within_their_tables(seen, later):
     plain, positions = np.split(inputs, [len(encoding.plain)], axis=1)
     assert np.all(np.abs(plain) <= 3)
     assert np.all((positions >= 0) & (positions <= encoding.sizes))
+
+
+def test_a_position_is_linear_between_the_edges_of_its_own_column():
+    random = np.random.default_rng(0)
+    encoding = fit(np.c_[random.lognormal(size=500), random.integers(5, size=500)])
+    X = random.normal(2, 9, (300, 2))
+    for step, positions in zip(encoding.tables, encoding.transform(X)[:, 2:].T, strict=True):
+        assert_allclose(positions, np.interp(X[:, step.column], step.edges, range(step.size + 1)), rtol=1e-6)
 
 
 def test_a_narrow_sparse_matrix_is_encoded_like_a_dense_one():

@@ -15,8 +15,8 @@ from ranvier.encoding.inputs import Binned, Coded, Input, Missing, Scaled
 from ranvier.encoding.steps import Steps, soften
 from ranvier.encoding.table import FEW_ROWS, Floats, Table, as_csr
 
-#: Keeps the steps' temporary arrays small.
-_VALUES_AT_ONCE = 1 << 15
+#: Values that are read from the table together, and that go through the steps together while they are in the cache.
+_READ_AT_ONCE, _APPLIED_AT_ONCE = 1 << 20, 1 << 14
 
 
 @dataclass(frozen=True)
@@ -64,15 +64,15 @@ class Encoding:
             return self._transform_sparse(table)
         matrix = np.empty((len(table), len(self.inputs)), dtype=np.float32)
         for steps in self._batches(len(table)):
-            values = self._read(table, sources, steps.columns)
-            for first in range(0, len(matrix), _VALUES_AT_ONCE):
-                rows = slice(first, first + _VALUES_AT_ONCE)
+            values, length = self._read(table, sources, steps.columns), 1 + _APPLIED_AT_ONCE // len(steps.columns)
+            for first in range(0, len(matrix), length):
+                rows = slice(first, first + length)
                 steps.apply(values[:, rows], matrix[rows])
         return as_csr(matrix) if self.sparse else matrix
 
     def _batches(self, rows: int) -> Iterable[Steps]:
-        """A short table is encoded in one go, and a long one column by column."""
-        width = max(1, _VALUES_AT_ONCE // max(rows, 1))
+        """A short table is encoded in one go, and a long one a few columns at a time."""
+        width = max(1, _READ_AT_ONCE // max(rows, 1))
         if width >= len(self.inputs_of):
             return self._one_batch
         used = list(self.inputs_of)

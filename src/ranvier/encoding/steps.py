@@ -1,16 +1,12 @@
 """Applying many steps at once, so that a short table costs a few NumPy calls in all and not a few for each column."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.encoding.inputs import CLIP, SOFT_LIMIT, Binned, Coded, Input, Missing, Scaled
 from ranvier.encoding.table import Floats
-
-#: Up to this many rows, adding up the shares of all bins is quicker than searching each column's.
-_FEW_ROWS = 16
 
 
 class Steps:
@@ -25,7 +21,13 @@ class Steps:
         self._ends = np.cumsum([len(scaled), len(binned), sum(isinstance(s, Missing) for s in steps)]).tolist()
         self._cycles = [(row, cycle) for row, step in enumerate(steps) if (cycle := getattr(step, "cycle", None))]
         self._centres, self._scales = np.array([(s.centre, s.scale) for s in scaled]).reshape(-1, 2).T[..., None]
-        self._fills, self._edges = np.array([s.fill for s in binned])[:, None], [np.array(s.edges) for s in binned]
+        self._fills = np.array([s.fill for s in binned])[:, None]
+        # For each column and bin. Past a column's last bin the edges are NaN, which no value reaches.
+        self._lows, self._slopes = np.full((2, len(binned), max((s.size for s in binned), default=1)), np.nan)
+        for row, step in enumerate(binned):
+            edges = np.array(step.edges)
+            self._lows[row, : step.size], self._slopes[row, : step.size] = edges[:-1], 0.5 / np.diff(edges / 2)
+        self._firsts = np.arange(0, self._lows.size, self._lows.shape[1])[:, None]
 
     def apply(self, values: Floats, out: NDArray[np.float32]) -> None:
         """`values` has one row for each of the columns, and `out` is the matrix of all inputs."""
@@ -42,21 +44,14 @@ class Steps:
         out.T[self._places] = x
 
     def _locate(self, x: Floats) -> None:
+        """Comparing with every edge is quicker than a search, whose branches cannot be foreseen."""
         np.copyto(x, self._fills, where=np.isnan(x))
-        if x.shape[1] <= _FEW_ROWS:
-            lows, slopes = self._bins
-            np.add.reduce(np.minimum(np.fmax((x[..., None] - lows) * slopes, 0.0), 1.0), axis=2, out=x)
-            return
-        for row, edges in zip(x, self._edges, strict=True):
-            np.minimum(np.interp(row, edges, np.arange(len(edges), dtype=float)), len(edges) - 1.0, out=row)
-
-    @cached_property
-    def _bins(self) -> Floats:
-        """Each bin's lower edge and its slope, with the slope 0 past a column's last bin."""
-        bins = np.zeros((2, len(self._edges), 1, max(map(len, self._edges)) - 1))
-        for row, edges in enumerate(self._edges):
-            bins[:, row, 0, : len(edges) - 1] = edges[:-1], 0.5 / np.diff(edges / 2)  # halves cannot overflow
-        return bins
+        is_past = x[:, None] >= self._lows[:, 1:, None]
+        bins = np.add.reduce(is_past.view(np.uint8), axis=1, dtype=np.min_scalar_type(self._lows.shape[1]))
+        places = bins + self._firsts
+        x -= self._lows.take(places)
+        x *= self._slopes.take(places)
+        np.add(np.minimum(np.maximum(x, 0.0), 1.0), bins, out=x)
 
 
 def soften(x: Floats, centre: float | Floats, scale: Floats) -> Floats:
