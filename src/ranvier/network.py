@@ -141,12 +141,12 @@ class Network:
                 sweep = idle.pop()
             except IndexError:
                 data = self._once_per_output(np.zeros(self._row_shapes[0], X.dtype))
-                sweep = BoundSweep(self.blueprint, self.storage, self._jacobian_request(), data)
+                sweep = BoundSweep(self.blueprint, self.storage, self._jacobian_request, data)
             sweep.run_with(X)
             results = sweep.results[0][:1].copy(), sweep.results[1][None].copy()
             idle.append(sweep)
             return results
-        inputs, request = as_inputs(X, self.blueprint), self._jacobian_request()
+        inputs, request = as_inputs(X, self.blueprint), self._jacobian_request
         outputs = self.sweeper.run(self._prediction, Data(inputs), n_threads)[0]
         jacobian = np.empty((*outputs.shape, self.n_inputs), self.dtype)
         rows = max(1, _JACOBIAN_CHUNK // jacobian[0].size)
@@ -273,6 +273,7 @@ class Network:
                 arrays[-1].flags.writeable = kind != "biases" or layer.bias
         return Parameters(arrays)
 
+    @cached_property
     def _jacobian_request(self) -> Request:
         """The gradient of `target * output`, for a one-hot target, is one row of the Jacobian."""
         if self.layers[0].sizes:

@@ -61,16 +61,16 @@ def data_advice(data: Data) -> str:
     return "scale " + " and ".join(advice) if advice else ""
 
 
-def is_sound(parameters: Array, state: Iterable[Array] = ()) -> bool:
-    """Whether the state is finite, and so is the square of each parameter."""
-    limit = math.sqrt(np.finfo(parameters.dtype).max)
-    return _size(parameters) < limit and all(np.isfinite(each).all() for each in state)
+def is_sound(parameters: Array, state: Iterable[Array] = (), targets: Array | None = None) -> bool:
+    """Whether the state is finite, and so is the square of each parameter.
 
-
-def has_run_away(parameters: Array, data: Data) -> bool:
-    """A run can end, or its units saturate, before anything overflows. What it leaves is no model either."""
+    With `targets`, the parameters must not have run away from their size either: a run can end, or its units
+    saturate, before anything overflows, and what it leaves is no model.
+    """
     size = _size(parameters)
-    return size > _RUNAWAY and size > _RUNAWAY * _size(data.matrices["targets"])
+    if targets is not None and size > _RUNAWAY and size > _RUNAWAY * _size(targets):
+        return False
+    return size < math.sqrt(np.finfo(parameters.dtype).max) and all(np.isfinite(each).all() for each in state)
 
 
 def _size(values: Array) -> float:
@@ -83,7 +83,8 @@ class SafePoint:
 
     def __init__(self, trainer: "Trainer") -> None:
         self._trainer = trainer
-        self._arrays = [trainer.network.storage, *trainer.state.arrays, trainer.state.progress]
+        self._parameters, self._state = trainer.network.storage, trainer.state.arrays
+        self._arrays = [self._parameters, *self._state, trainer.state.progress]
         self._copies = [np.empty_like(array) for array in self._arrays]
         self._loss = math.inf
         self._take()
@@ -92,7 +93,7 @@ class SafePoint:
         """Call this at the end of an epoch."""
         losses = self._trainer.history.loss
         self._loss = min(self._loss, losses[self._epochs])
-        if perf_counter() > self._due and losses[-1] < self._loss and is_sound(self._arrays[0], self._arrays[1:-1]):
+        if perf_counter() > self._due and losses[-1] < self._loss and is_sound(self._parameters, self._state):
             self._loss = losses[-1]
             self._take()
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import Data
 from ranvier.engine.descent import Descent
-from ranvier.training.divergence import UNDEFINED, DivergenceError, SafePoint, data_advice, has_run_away, is_sound
+from ranvier.training.divergence import UNDEFINED, DivergenceError, SafePoint, data_advice, is_sound
 from ranvier.training.examples import is_mapped, mean_weight
 from ranvier.training.run import Run
 from ranvier.training.windows import WindowShuffle, is_large
@@ -82,11 +82,11 @@ class _Epochs:
             self._record()
             raise
         finally:
-            epoch = run.first_epoch + self._epoch.item() - self._first_epoch + self._descent.has_diverged
-            advice = UNDEFINED if trainer.steps == first_step else ""  # no update can be the cause
-            has_failed = self._descent.has_diverged or has_run_away(storage, data)
-            has_failed = has_failed or not is_sound(storage, trainer.state.arrays)
+            has_diverged = self._descent.has_diverged
+            has_failed = has_diverged or not is_sound(storage, trainer.state.arrays, data.targets)
             if has_failed:
+                epoch = run.first_epoch + self._epoch.item() - self._first_epoch + has_diverged
+                advice = UNDEFINED if trainer.steps == first_step else ""  # no update can be the cause
                 self._go_back()
         if has_failed:
             raise DivergenceError(max(epoch, 1), trainer.learning_rate, data_advice(data) or advice)

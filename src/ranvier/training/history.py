@@ -1,7 +1,7 @@
 """What happened in each epoch."""
 
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 _SERIES = ("loss", "penalty", "validation_loss", "learning_rate")
 
@@ -41,9 +41,8 @@ class History:
     def since(self, epoch: int) -> Self:
         """A copy that starts at position `epoch`."""
         best = None if self.best_epoch is None or self.best_epoch < epoch else self.best_epoch - epoch
-        copied = replace(self, best_epoch=best)
-        vars(copied).update({name: self[name][epoch:] for name in _SERIES})
-        return copied
+        series: dict[str, Any] = {name: self[name][epoch:] for name in _SERIES}
+        return type(self)(**series, best_epoch=best, stopped_by=self.stopped_by, seconds=self.seconds)
 
     def stop(self, reason: str) -> None:
         """End the running fit. The first reason given is the one that stands."""

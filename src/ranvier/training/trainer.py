@@ -238,14 +238,15 @@ class Trainer(Settings):
             raise ValueError(f"{self.optimizer!r} needs the whole set at once, so it works with fit only.")
         blueprint, form = self.network.blueprint, data.form
         blocks = Blocks.for_batch(batch_size, form.longest_query)
-        key = (blueprint, form, blocks, useful_threads(blueprint, data, blocks, self.n_threads), id(guarded_loss))
+        threads = useful_threads(blueprint, data, blocks, self.n_threads)
+        key = (blueprint, form, blocks, threads, id(guarded_loss))
         if key not in self._descents:
             self.check_trainable()
             if len(self._descents) >= _KEPT_PROGRAMS:
                 self._descents.clear()
             method, guard = self.method(guarded_loss), None if guarded_loss is None else guarded_loss.targets
             self._descents[key] = descent_type(form)(
-                blueprint, self.network.storage, self.state, method, *key[1:4], guard=guard
+                blueprint, self.network.storage, self.state, method, form, blocks, threads, guard=guard
             )
         return self._descents[key]
 
@@ -265,8 +266,9 @@ class Trainer(Settings):
 
     def _train(self, data: Data, run: Run, order: Order | None) -> None:
         """Train with the present settings, until the run is over or a callback changes them."""
-        for averaged, own in zip(self._frozen(self.model.storage), self._frozen(self.network.storage), strict=True):
-            averaged[...] = own
+        if self.average is not None:
+            for averaged, own in zip(self._frozen(self.model.storage), self._frozen(self.network.storage), strict=True):
+                averaged[...] = own
         if not isinstance(self.optimizer, Solver):
             return descend(self, data, run, order)
         if order is not None:

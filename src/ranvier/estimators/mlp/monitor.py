@@ -53,6 +53,7 @@ class Monitor:
     def catch_up(self, trainer: Trainer) -> None:
         """Enter the epochs that the trainer has finished since the last call."""
         mlp, history, divisor = self._mlp, trainer.history, loss_divisor(trainer)
+        is_lbfgs = isinstance(trainer.optimizer, LBFGS)
         for epoch in range(self._entered, len(history)):
             self._entered += 1
             record(mlp, history.loss[epoch] / divisor + history.penalty[epoch], self._rows)
@@ -62,7 +63,7 @@ class Monitor:
                 self._follow_score(trainer, history.validation_loss[epoch] / divisor)
             else:
                 follow_loss(mlp)
-                if isinstance(trainer.optimizer, LBFGS):  # it has its own test, on the gradient
+                if is_lbfgs:  # it has its own test, on the gradient
                     mlp._stale_epochs = 0
             self.has_stopped |= adapt(mlp, trainer)
 
