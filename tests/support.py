@@ -56,6 +56,11 @@ def assert_gradient_is_exact(trainer, X, Y, **weights):
     np.testing.assert_allclose(evaluate(start)[1], expected, atol=2e-8, rtol=1e-6)
 
 
+def assert_trained_alike(a, b):
+    np.testing.assert_array_equal(a.network.flat_parameters(), b.network.flat_parameters())
+    assert (a.history.loss, a.steps, a.history.best_epoch) == (b.history.loss, b.steps, b.history.best_epoch)
+
+
 def peak_bytes(function):
     tracemalloc.start()
     try:

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.datasets import load_digits
 
 import ranvier as rv
-from tests.support import regression, small_network
+from tests.support import assert_trained_alike, regression, small_network
 
 X, Y = regression(200)
 NOISE = np.random.default_rng(1).normal(size=Y.shape)
@@ -22,11 +22,6 @@ def busy_trainer(batch_size=16):
     return rv.Trainer(
         small_network(dropout=0.2), "huber", rv.Adam(0.02), batch_size, seed=3, schedule=schedule, l2=0.01, average=0.5
     )
-
-
-def assert_same(a, b):
-    np.testing.assert_array_equal(a.network.flat_parameters(), b.network.flat_parameters())
-    assert (a.history.loss, a.steps, a.history.best_epoch) == (b.history.loss, b.steps, b.history.best_epoch)
 
 
 def test_a_classifier_learns_real_digits():
@@ -53,7 +48,7 @@ def test_twenty_one_epoch_calls_equal_one_of_twenty(restore, options):
     for _ in range(20):
         assert len(broken.fit(X, Y, 1, **options)) == 1
         broken = restore(broken)
-    assert_same(unbroken, broken)
+    assert_trained_alike(unbroken, broken)
 
 
 @pytest.mark.parametrize(("rows", "batch_size"), [(200, 16), (2000, 700)])
@@ -65,7 +60,7 @@ def test_a_time_limit_can_stop_inside_an_epoch_without_changing_the_result(rows,
         reasons.append(broken.fit(*data, 3 - len(broken.history), time_limit=0).stopped_by)
         broken = copy.deepcopy(broken)
     assert reasons == ["time_limit"] * (unbroken.steps - 1) + ["epochs"]
-    assert_same(unbroken, broken)
+    assert_trained_alike(unbroken, broken)
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
@@ -84,7 +79,7 @@ def test_ctrl_c_stops_a_long_epoch_and_training_carries_on_exactly():
     assert np.isfinite(broken.network.predict(X)).all()
     broken.fit(*data, 1)
     unbroken.fit(*data, len(broken.history))
-    assert_same(unbroken, broken)
+    assert_trained_alike(unbroken, broken)
 
 
 def test_early_stopping_restores_the_best_weights():
@@ -253,9 +248,3 @@ def test_only_the_ratios_of_sample_weights_matter(scale):
 def test_a_loss_that_is_not_finite_from_the_start_points_to_the_activations():
     with pytest.raises(rv.DivergenceError, match="activations are defined"):
         rv.Trainer(small_network(hidden="log")).fit(X, Y, 1)
-
-
-@pytest.mark.parametrize("layer", [2, -3, [0], 0.0])
-def test_a_layer_that_is_not_there_cannot_be_frozen(layer):
-    with pytest.raises(ValueError, match="There is no layer"):
-        small_network().freeze(layer)

@@ -1,13 +1,13 @@
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.linear_model import BayesianRidge, Ridge
 
 import ranvier as rv
 from ranvier.engine import backend
-from tests.support import finite_differences, plain_predict, regression, small_network
+from tests.support import finite_differences, peak_bytes, plain_predict, regression, small_network
 
 X, Y = regression(rows=300, outputs=3)
 MASK = np.random.default_rng(0).random((5, 7)) < 0.6
@@ -73,8 +73,6 @@ def test_a_plain_step_solves_the_weighted_normal_equations(layers, is_native, mo
 
 @pytest.mark.parametrize("weigh_batches", [False, True])
 def test_a_linear_network_converges_to_ridge_regression(weigh_batches):
-    from sklearn.linear_model import Ridge
-
     net, weights = rv.Network(5, [rv.Dense(3)], seed=0, dtype="float64"), np.linspace(1, 3, len(X))
     trainer = rv.Trainer(net, optimizer="lm", l2=0.2, weigh_batches=weigh_batches)
     assert trainer.fit(X, Y, sample_weight=weights).stopped_by == "converged"
@@ -136,8 +134,6 @@ def test_bayesian_regularisation_does_not_take_a_fast_wave_for_noise(seed):
 
 
 def test_the_bayesian_penalty_settles_where_scikit_learns_evidence_does():
-    from sklearn.linear_model import BayesianRidge
-
     targets = Y[:, 0] + np.random.default_rng(1).normal(size=len(X))
     trainer = trainer_for(rv.Network(5, [rv.Dense(1, bias=False)], seed=0, dtype="float64"), bayesian=True)
     trainer.fit(X, targets, 200)
@@ -159,22 +155,18 @@ def test_with_duplicate_columns_and_more_units_than_rows_the_damping_rises_and_t
 
 def test_a_million_weights_are_refused_before_allocating_with_the_size_and_an_alternative():
     trainer = trainer_for(rv.Network(1000, [rv.Dense(1000, "tanh"), rv.Dense(1)], seed=0))
-    tracemalloc.start()
-    with pytest.raises(ValueError, match=r"GB for the 1,002,001 parameters.*Use L-BFGS or Adam"):
-        trainer.fit(np.ones((4, 1000)), np.ones(4))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1e6
+
+    def fit():
+        with pytest.raises(ValueError, match=r"GB for the 1,002,001 parameters.*Use L-BFGS or Adam"):
+            trainer.fit(np.ones((4, 1000)), np.ones(4))
+
+    assert peak_bytes(fit) < 1e6
 
 
 def test_memory_does_not_grow_with_the_rows():
     def peak(rows):
         trainer, (inputs, targets) = trainer_for(small_network()), regression(rows)
-        tracemalloc.start()
-        trainer.fit(inputs, targets, 1)
-        size = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return size
+        return peak_bytes(lambda: trainer.fit(inputs, targets, 1))
 
     peak(300)  # compiles
     assert peak(100_000) < peak(1000) + 50_000

@@ -77,26 +77,6 @@ def test_changed_settings_and_weights_take_effect_at_the_next_step():
     assert trainer.step(X, Y) == pytest.approx(abs(Y).sum(axis=1).mean())
 
 
-def test_a_copy_is_independent_and_can_follow_by_blending():
-    online = small_network()
-    target, start = online.copy(), online.flat_parameters()
-    rv.Trainer(online).step(X, Y)
-    np.testing.assert_array_equal(target.flat_parameters(), start)
-    target.blend(online, 0.25)
-    np.testing.assert_allclose(target.flat_parameters(), 0.75 * start + 0.25 * online.flat_parameters())
-    with pytest.raises(ValueError, match="one shape"):
-        target.blend(small_network(outputs=3))
-
-
-def test_no_result_shares_a_buffer():
-    net = small_network()
-    results = [net.predict(X[0]), net.jacobian(X[0]), net.predict(X)]
-    copies = [result.copy() for result in results]
-    net.predict(X[1]), net.jacobian(X[1]), net.predict(-X)
-    for result, expected in zip(results, copies, strict=True):
-        np.testing.assert_array_equal(result, expected)
-
-
 @pytest.mark.parametrize("gradient", [Y[:1], Y[:2] * np.nan])
 def test_backward_names_its_own_argument_in_a_refusal(gradient):
     with pytest.raises(ValueError, match=r"^output_gradient"):

@@ -1,11 +1,11 @@
 import copy
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import ranvier as rv
 from ranvier.training.queries import Lists
+from tests.support import peak_bytes
 
 LOSSES = ["ranknet", "lambdarank", "listwise"]
 
@@ -73,12 +73,8 @@ def test_ranknet_needs_only_the_order_of_the_labels(y):
 
 def test_a_long_query_needs_no_activations_for_all_its_rows():
     trainer, (X, y, qid) = trainer_for("listwise", width=256), graded(1, 200_000)
-    tracemalloc.start()
-    history = trainer.fit(X, y, 1, qid=qid)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert history.loss[0] == pytest.approx(np.log(len(X)), rel=0.2)
-    assert peak < len(X) * 256 * 4 / 4
+    assert peak_bytes(lambda: trainer.fit(X, y, 1, qid=qid)) < len(X) * 256 * 4 / 4
+    assert trainer.history.loss[0] == pytest.approx(np.log(len(X)), rel=0.2)
 
 
 @pytest.mark.parametrize(

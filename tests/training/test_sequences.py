@@ -14,7 +14,7 @@ import pytest
 
 import ranvier as rv
 from ranvier.training import run
-from tests.support import regression, small_network
+from tests.support import assert_trained_alike, regression, small_network
 
 X, Y = regression(200)
 
@@ -30,11 +30,6 @@ def stopped_early(**settings):
     return trainer
 
 
-def assert_same(a, b):
-    np.testing.assert_array_equal(a.network.flat_parameters(), b.network.flat_parameters())
-    assert (a.history.loss, a.steps) == (b.history.loss, b.steps)
-
-
 @pytest.mark.parametrize("call", [lambda t: t.fit(X, Y, 3), lambda t: t.step(X, Y), lambda t: t.step(X.tolist(), Y)])
 def test_threads_that_share_a_trainer_take_turns(call):
     shared, alone = new_trainer(), new_trainer()
@@ -42,7 +37,7 @@ def test_threads_that_share_a_trainer_take_turns(call):
         list(pool.map(call, [shared] * 100))
     for _ in range(100):
         call(alone)
-    assert_same(shared, alone)
+    assert_trained_alike(shared, alone)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -69,7 +64,7 @@ def test_a_callback_cannot_train_its_own_trainer(nested):
         trainer.fit(X, Y, 3, callbacks=nested)
     trainer.fit(X, Y, 2)
     plain.fit(X, Y, 3)
-    assert_same(trainer, plain)
+    assert_trained_alike(trainer, plain)
 
 
 @pytest.mark.parametrize("first", [rv.Adam(0.02), rv.LBFGS(), rv.LevenbergMarquardt()])
@@ -91,7 +86,7 @@ def test_what_a_callback_changes_counts_from_the_next_epoch(first, change):
     change(between)
     between.fit(X, Y, 3)
     assert (len(history), history.stopped_by) == (5, "epochs")
-    assert_same(inside, between)
+    assert_trained_alike(inside, between)
 
 
 def test_only_true_stops_training(tmp_path):
@@ -131,10 +126,10 @@ def test_a_call_that_makes_no_update_keeps_the_best_weights_and_the_last(call):
     disturbed, plain = stopped_early(), stopped_early()
     with contextlib.suppress(ValueError):
         call(disturbed)
-    assert_same(disturbed, plain)
+    assert_trained_alike(disturbed, plain)
     for trainer in (disturbed, plain):
         trainer.fit(X, Y, 1)
-    assert_same(disturbed, plain)
+    assert_trained_alike(disturbed, plain)
 
 
 def test_a_step_that_fails_keeps_the_place_in_the_epoch():
@@ -209,7 +204,7 @@ def test_ctrl_c_at_any_line_of_an_epochs_entry_leaves_the_run_exact():
                 train(broken)
         finally:
             sys.settrace(tracer)
-        assert_same(train(broken), unbroken)
+        assert_trained_alike(train(broken), unbroken)
         assert broken.history.learning_rate == unbroken.history.learning_rate
         assert broken.best.stale == unbroken.best.stale
         if lines >= 0:
