@@ -118,6 +118,8 @@ class Adam(Optimizer):
 @final
 @dataclass(frozen=True)
 class RMSprop(Optimizer):
+    """Each gradient is divided by the root of its square's running mean, which decays by `rho`, plus `epsilon`."""
+
     learning_rate: float = 0.001
     rho: float = 0.9
     epsilon: float = 1e-8
