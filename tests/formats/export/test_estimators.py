@@ -134,7 +134,7 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
 
 def test_labels_of_bytes_become_text_even_if_they_are_not_utf_8(tmp_path):
     model = rv.TabularClassifier(**SMALL).fit(X, np.array([b"\xff", b"a"], object)[(X[:, 0] > 0) * 1])
-    assert set(run_onnx(model, X, tmp_path)["prediction"]) == {"\ufffd", "a"}
+    assert set(run_onnx(model, X, tmp_path)["prediction"]) == {"\\xff", "a"}
 
 
 def test_exports_agree_between_numbers_that_are_next_to_zero(tmp_path):
