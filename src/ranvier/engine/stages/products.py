@@ -22,6 +22,7 @@ MultiplyAdd: TypeAlias = Callable[[Value, Value, Value], Value]
 
 #: Terms summed per visit to a tile, so that a strip of the right operand stays in the first-level cache.
 DEPTH_BLOCK = 128
+_LONG_STRIDE, _SPREAD_BLOCK = 1024, 64
 TILE_VECTORS, _ROW_VECTORS = (3, 2, 1), (8, 4, 2, 1)
 _TILE_HEIGHTS, _LOWEST_TILE = (8, 6, 4), 4
 #: Sizes of a right operand, in numbers.
@@ -153,7 +154,9 @@ class Product(Stage):
         # A strip that was costly to read serves all rows. Otherwise the odd ones take wider strips of their own.
         tiled_rows = rows if reader else rows & -_LOWEST_TILE
         source = reader or StripReader(code, right)
-        blocks = (terms + (DEPTH_BLOCK - 1)) // DEPTH_BLOCK
+        # Each term of a long transposed `left` lies in a line of its own, and these must stay in the cache too.
+        is_spread = left.column_stride >= _LONG_STRIDE
+        blocks = is_spread.choose(*((terms + (most - 1)) // most for most in (_SPREAD_BLOCK, DEPTH_BLOCK)))
         block = code.variable(terms.at_least(1))
         with code.when(blocks > 1):
             block.value = ((terms + blocks - 1) // blocks + (code.lanes - 1)) & -code.lanes
@@ -177,6 +180,7 @@ class Product(Stage):
                 if tall > 1:
                     with code.when(asks_ahead):
                         source.ask_for_next(strip, row, tall, tiled_rows)
+                    with code.when(asks_ahead & is_first):
                         for place in corner(claim):
                             _prefetch_next(code, place, strip.vectors, to_write=True)
                 with code.loop(first, last) as term:
