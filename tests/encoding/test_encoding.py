@@ -90,6 +90,14 @@ def test_a_short_table_is_encoded_as_its_rows_are_in_a_long_one(build, rows, mon
     assert_array_equal(encoding.transform(short), encoding.transform(build(columns))[:rows])
 
 
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Int64])
+def test_a_frame_of_numbers_alone_keeps_its_gaps(dtype):
+    X = {"a": [1, None, 3, 8], "b": [5, 2, None, 7]}
+    frame = pl.DataFrame(X).cast(dtype)
+    for table in (frame, frame.to_arrow(), frame.to_pandas(use_pyarrow_extension_array=True)):
+        assert_array_equal(fit(table).transform(table), fit(X).transform(X))
+
+
 def test_a_whole_number_beyond_floats_is_infinite():
     encoding = fit({"x": [10**400, *range(ROWS)]})
     assert_array_equal(encoding.transform({"x": [10**400, -(10**400)]}), encoding.transform({"x": [np.inf, -np.inf]}))

@@ -21,6 +21,8 @@ Storage = Literal["number", "date", "category", "object"]
 _CELLS_AT_ONCE = 1 << 15
 #: Up to this many, going through a column's cells is quicker than finding the distinct ones in bulk.
 FEW_ROWS = 200
+#: The usual types of Polars and Narwhals, which NumPy has too.
+_PLAIN = {"Float64", "Float32", "Int64", "Int32"}
 #: By NumPy's kind of a type, or by the name of its class in Polars, Narwhals or pandas.
 _STORAGES: dict[str, Storage] = {
     **{f"{kind}{bits}": "number" for kind in ("Int", "UInt", "Float") for bits in (8, 16, 32, 64, 128)},
@@ -104,12 +106,13 @@ class Table:
         return np.asarray(values, np.float64)
 
     def plain_numbers(self, indexes: list[int]) -> NDArray[Any] | None:
-        """One row for each of these columns, if they are all NumPy's numbers and so can be read in one go."""
+        """One row for each of these columns, if they are all plain numbers and so can be read in one go."""
         if self.rows is not None or self.is_sparse:
             return None
         if not self.named:
             return self.data.T[indexes] if self.data.dtype.kind in "biuf" else None
         columns = [self.data[index] for index in indexes]
+        columns = [column.to_numpy() if type(column.dtype).__name__ in _PLAIN else column for column in columns]
         is_plain = all(type(column) is np.ndarray and column.dtype.kind in "biuf" for column in columns)
         return np.array(columns, np.float64) if is_plain else None
 
@@ -163,7 +166,8 @@ def _is_sparse(X: Any) -> bool:
 def _frame(X: Any) -> Table | None:
     """None if `X` is no frame. Narwhals reads any, but takes longer over one column than the networks over a row."""
     if "polars" in sys.modules and isinstance(X, sys.modules["polars"].DataFrame):
-        return Table(X.get_columns(), tuple(X.columns), len(X))
+        is_matrix = len(X) <= FEW_ROWS and {type(dtype).__name__ for dtype in X.dtypes} == {"Float64"}
+        return Table(list(X.to_numpy().T) if is_matrix else X.get_columns(), tuple(X.columns), len(X))
     import narwhals as nw
 
     # pandas has no public way to its columns that is as quick. Should it drop this one, Narwhals takes over.
