@@ -10,6 +10,7 @@ import ranvier as rv
 import ranvier.training.trainer
 from ranvier.engine import pace, sharing
 from ranvier.engine.native import compiler, linker, runtime
+from ranvier.engine.stages.by_units import ByUnits
 from ranvier.engine.vector.builder import Target
 
 WIDTHS = st.one_of(st.integers(1, 40), st.sampled_from([64, 100, 129, 300]))
@@ -32,7 +33,7 @@ def train(widths, rows, batch_size, dtype, kind, threads):
     X, Y = random.normal(size=(rows, widths[0])), random.normal(size=(rows, widths[-1]))
     extras = {"dropout": 0.2, "shortcut": True} if kind == "everything" else {}
     has_classes = kind == "classes" and widths[-1] > 1
-    layers = [rv.Dense(units, "tanh", **extras) for units in widths[1:-1]]
+    layers = [rv.Dense(units, "relu" if kind == "rectified" else "tanh", **extras) for units in widths[1:-1]]
     layers.append(rv.Dense(widths[-1], "softmax" if has_classes else "identity"))
     if kind == "lookup":
         X[:, -1] = random.uniform(-1, 21, rows)
@@ -78,7 +79,16 @@ def test_native_code_agrees_with_the_reference_and_with_itself_on_any_threads(us
 def test_wide_layers_split_by_units_agree_too(use_target, linked_kernels, target, batch_size, dtype, kind):
     case = {"rows": 70, "batch_size": batch_size, "dtype": dtype, "kind": kind, "threads": 3}
     assert_agreement(use_target, target, widths=[261, 139, 290, 131], **case)
-    assert any(kernel.kind is sharing.ByUnits for kernel in linked_kernels)
+    assert any(kernel.kind is ByUnits for kernel in linked_kernels)
+
+
+@pytest.mark.usefixtures("force_threads", "fenced_buffers")
+@pytest.mark.parametrize("target", ["host", "wide"])
+@pytest.mark.parametrize(("batch_size", "threads"), [(1, 2), (9, 5), (70, 3)])
+@pytest.mark.parametrize("kind", ["rectified", "everything"])
+def test_deep_layers_summed_in_halves_agree_too(use_target, target, batch_size, threads, kind):
+    case = {"rows": 70, "batch_size": batch_size, "dtype": "float64", "kind": kind, "threads": threads}
+    assert_agreement(use_target, target, widths=[705, 53, 641, 70, 1], **case)
 
 
 @pytest.mark.parametrize(
@@ -122,3 +132,13 @@ def test_the_way_that_a_layer_is_split_changes_no_bit(monkeypatch):
     monkeypatch.setattr(sharing, "_FEWEST_UNITS", 10**6)
     for ours, by_rows in zip(by_units, train(*case), strict=True):
         np.testing.assert_array_equal(ours, by_rows)
+
+
+@pytest.mark.parametrize("kind", ["rectified", "everything"])
+def test_halving_a_sum_changes_only_its_rounding(monkeypatch, kind):
+    case = [705, 53, 641, 170, 1], 70, 33, "float64", kind, 1
+    halved = train(*case)
+    monkeypatch.setattr(sharing, "_FEWEST_TERMS", 10**6)
+    whole = train(*case)
+    assert not np.array_equal(halved[0], whole[0])
+    np.testing.assert_allclose(halved[0], whole[0], atol=1e-13)

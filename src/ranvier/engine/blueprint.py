@@ -44,6 +44,8 @@ class Blueprint:
             sum(self.widths[level] for level in levels) + sum(layer.sizes) - len(layer.sizes)
             for layer, levels in zip(layers, self.sources, strict=True)
         ]
+        #: Rows to take through the layers together: enough to repay reading the weights, unless a layer is vast.
+        self.grain = max(4, min(192, (1 << 22) // max(self.widths) & -4))
         self.regions: list[dict[Kind, Region]] = []
         self.size = 0
         for index, (layer, fan_in) in enumerate(zip(layers, self.fan_ins, strict=True)):

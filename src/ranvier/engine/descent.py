@@ -17,11 +17,10 @@ from ranvier.engine.method import Method, State
 from ranvier.engine.pace import Pace
 from ranvier.engine.per_step import once_per_step
 from ranvier.engine.program import JOB, Loop, Pass, Phase, Slot, Stage, Whole, serial
-from ranvier.engine.sharing import shared
+from ranvier.engine.sharing import Sharing
 from ranvier.engine.stages.apply import Apply, Noise
 from ranvier.engine.stages.randomness import Shuffle
 from ranvier.engine.stages.transfer import Total
-from ranvier.engine.sweep import grain_of
 from ranvier.engine.updates import Recipe, Updates
 from ranvier.formulas.graph import Graph
 
@@ -213,8 +212,9 @@ class Descent:
         return [*self._shared(stages, rows), serial(*totals)], rows
 
     def _shared(self, stages: list[Stage], rows: Array) -> list[Phase]:
-        """A piece goes all the way on one thread, so with pieces nothing is split by units."""
-        return shared(stages, rows, self._blocks.size, grain_of(self._blueprint), by_units=not self._pieces)
+        """A piece goes all the way on one thread, with no meetings."""
+        sharing = Sharing(self._blueprint, rows, self._blocks.size)
+        return [sharing.whole_way(stages)] if self._pieces else sharing.layer_by_layer(stages)
 
     def _bookkeeping(self, method: Method, is_weighted: bool) -> tuple[Graph, Stage]:
         """The rule without its parts that are the same for all parameters, and the stage that computes those."""

@@ -8,7 +8,7 @@ from ranvier.engine.blueprint import Blueprint
 from ranvier.engine.buffers import Array
 from ranvier.engine.circuit import FEW_ROWS
 from ranvier.engine.data import Data, as_inputs
-from ranvier.engine.sweep import Request, Sweep, Sweeper, grain_of
+from ranvier.engine.sweep import Request, Sweep, Sweeper
 
 #: Up to this many rows, values and multiply-adds, copying costs less than binding, and threads cannot help.
 _SMALL_ROWS, _SMALL_VALUES, _SMALL_COST = 4096, 1 << 15, 3_000_000
@@ -18,7 +18,7 @@ class BoundSweep(Sweep):
     """A sweep whose arrays are bound once, since for few rows binding costs more than copying them in."""
 
     def __init__(self, blueprint: Blueprint, parameters: Array, request: Request, data: Data) -> None:
-        super().__init__(blueprint, parameters, request, data.form, 1, min(len(data), grain_of(blueprint)))
+        super().__init__(blueprint, parameters, request, data.form, 1, min(len(data), blueprint.grain))
         self._data, self._run = data, self._program.run
         self._inputs = self._room = data.matrices["inputs"]
         self.results = self._bind(data)

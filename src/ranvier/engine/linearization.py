@@ -15,7 +15,6 @@ from ranvier.engine.program import Pass, Phase, Runnable, Stage, Whole, serial
 from ranvier.engine.stages.apply import Apply
 from ranvier.engine.stages.outer import OuterProducts
 from ranvier.engine.stages.transfer import Total
-from ranvier.engine.sweep import grain_of
 from ranvier.engine.updates import Recipe, Updates
 from ranvier.formulas import ops
 from ranvier.formulas.calculus import couples_units, gradient
@@ -116,7 +115,7 @@ class Linearization:
 
     def _link(self, circuits: list[Circuit], stages: list[Stage], *after: Phase) -> Runnable:
         prepare = [phase for circuit in circuits for phase in circuit.prepare(len(self._blueprint.layers))]
-        through = Pass([*self._feed.stages, *stages], self._rows, grain=grain_of(self._blueprint))
+        through = Pass([*self._feed.stages, *stages], self._rows, grain=self._blueprint.grain)
         return backend.link([*prepare, Phase([through]), *after])
 
     def _run(self, program: Runnable) -> float:

@@ -106,6 +106,9 @@ class Pass(NamedTuple):
     grain: int = _ALL_ROWS
     #: If not 0, the rows are cut into this many pieces, empty ones too, and not into one for each thread.
     pieces: int = 0
+    #: This is pass number `part` of so many `parts`, which the threads split as if their rows lay end to end.
+    part: int = 0
+    parts: int = 1
 
 
 class Phase(NamedTuple):

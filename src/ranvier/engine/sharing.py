@@ -1,22 +1,28 @@
-"""How threads share the way through a block: narrow layers by rows, and wide ones by units.
+"""How threads share the way through a block, so that little passes between their cores.
 
-Threads that split a layer's rows each read all its weights, most of which another core has just written.
-Threads that split its units exchange the block's activations instead, at the price of a meeting after the layer.
+Threads that split a layer's rows each read all its weights, most of which another core has just updated. For few
+rows or many weights it is cheaper to exchange activations, at the price of meeting after the layer. So a wide layer
+is split by units. A deep one is also summed in two halves, each by the threads that update that half of the weights.
 """
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import cast
 
-import numpy as np
+from ranvier.engine.blueprint import Blueprint
+from ranvier.engine.buffers import LINE, Array, constant, zeros
+from ranvier.engine.program import Pass, Phase, Stage, Whole
+from ranvier.engine.stages.apply import Apply
+from ranvier.engine.stages.by_units import ByUnits
+from ranvier.engine.stages.products import Ending, Product
+from ranvier.engine.stages.transfer import Gather
+from ranvier.formulas import ops
+from ranvier.formulas.expr import variable
+from ranvier.formulas.graph import Graph
 
-from ranvier.engine.buffers import LINE, Array, constant
-from ranvier.engine.program import Argument, Pass, Phase, Span, Stage, Whole
-from ranvier.engine.stages.products import Product
-from ranvier.engine.vector.builder import Builder
-from ranvier.engine.vector.values import Matrix, Value
-
-_FEWEST_UNITS, _FEWEST_WEIGHTS = 128, 1 << 15
+_FEWEST_ROWS, _FEWEST_UNITS, _FEWEST_TERMS, _FEWEST_WEIGHTS = 4, 128, 192, 1 << 15
+_SUM = variable("low") + variable("high")
+_SUMS: dict[int, Graph] = {Ending.PLAIN: Graph.of(_SUM), Ending.CLAMP: Graph.of(ops.maximum(_SUM, 0))}
 
 
 def is_wide(depth: int, width: int, rows: int) -> bool:
@@ -24,71 +30,72 @@ def is_wide(depth: int, width: int, rows: int) -> bool:
     return width >= _FEWEST_UNITS and depth * width >= _FEWEST_WEIGHTS and 2 * width >= 3 * rows
 
 
-def shared(stages: Iterable[Stage], rows: Array, most_rows: int, grain: int, *, by_units: bool) -> list[Phase]:
-    """Phases that take a block through `stages`. The cell `rows` counts its rows."""
-    phases: list[Phase] = []
-    # The stages of the last phase, and the units that it is split by, if any.
-    current: list[Stage] = []
-    units = None
-    for stage in stages:
-        if by_units and isinstance(stage, Product) and is_wide(stage.depth.item(), stage.width, most_rows):
-            current, units = [], stage.width
-            phases.append(Phase([Pass(current, constant(units), LINE // stage.start.itemsize)]))
-        elif not phases or (units and not _follows(stage, units)):
-            current, units = [], None
-            phases.append(Phase([Pass(current, rows, 4, grain)], parallel=most_rows > 4))
-        current.append(ByUnits(stage, rows) if units else stage)
-    return phases
+class Sharing:
+    """Makes the phases for blocks of up to `most_rows` rows. The cell `rows` counts those of the block in hand."""
+
+    def __init__(self, blueprint: Blueprint, rows: Array, most_rows: int) -> None:
+        self._rows, self._most_rows = rows, most_rows
+        self._grain, self._line = blueprint.grain, LINE // blueprint.dtype.itemsize
+
+    def whole_way(self, stages: list[Stage], units: int = 0) -> Phase:
+        """Each thread takes its rows through all the stages; or its share of their `units`, if that is not 0."""
+        return Phase([self._pass(stages, units)], parallel=units > 0 or self._most_rows > _FEWEST_ROWS)
+
+    def layer_by_layer(self, stages: Iterable[Stage]) -> list[Phase]:
+        phases: list[Phase] = []
+        # The stages of the next phase, and the units that it is split by.
+        waiting: list[Stage] = []
+        units = 0
+        for stage in stages:
+            if isinstance(stage, Product) and self._is_deep(stage):
+                phases.append(self._before_halves(stage, waiting, units))
+                units = stage.width * self._is_wide(stage)
+                halves, total = _halved(stage)
+                phases.append(
+                    Phase([self._pass([half], units)._replace(part=i, parts=2) for i, half in enumerate(halves)])
+                )
+                waiting = [total]
+            elif isinstance(stage, Product) and self._is_wide(stage):
+                phases.append(self.whole_way(waiting, units))
+                waiting, units = [stage], stage.width
+            elif units and not (isinstance(stage, Apply) and stage.unit_axes and stage.arguments["width"] == units):
+                phases.append(self.whole_way(waiting, units))
+                waiting, units = [stage], 0
+            else:
+                waiting.append(stage)
+        return [*phases, self.whole_way(waiting, units)]
+
+    def _before_halves(self, product: Product, stages: list[Stage], units: int) -> Phase:
+        """Inputs are gathered by the threads that will multiply them."""
+        gathers = [stage for stage in stages if isinstance(stage, Gather)]
+        if 0 < len(gathers) == len(stages) and gathers[0].out is product.left:
+            return Phase([self._pass(stages[:1], gathers[0].width), self._pass(stages[1:], 0)])
+        return self.whole_way(stages, units)
+
+    def _pass(self, stages: list[Stage], units: int) -> Pass:
+        if units:
+            return Pass([ByUnits(stage, self._rows) for stage in stages], constant(units), self._line)
+        return Pass(stages, self._rows, _FEWEST_ROWS, self._grain)
+
+    def _is_wide(self, product: Product) -> bool:
+        return is_wide(product.depth.item(), product.width, self._most_rows)
+
+    def _is_deep(self, product: Product) -> bool:
+        """It depends on the shape alone, never on the threads, since halving changes the order of a sum."""
+        depth, is_plain = product.depth.item(), type(product) is Product and product.ending in _SUMS
+        return (
+            is_plain and depth >= max(_FEWEST_TERMS, 2 * self._most_rows) and depth * product.width >= _FEWEST_WEIGHTS
+        )
 
 
-def _follows(stage: Stage, units: int) -> bool:
-    """Whether a stage needs only the units in hand of what came before it."""
-    return bool(stage.unit_axes) and not isinstance(stage, Product) and stage.arguments["width"] == units
-
-
-class _Variant(NamedTuple):
-    kind: Any  # a subclass of Stage
-    variant: Hashable
-    unit_axes: tuple[tuple[str, int], ...]
-    #: The arguments that have a row for each of the block's.
-    by_rows: tuple[str, ...]
-
-    @property
-    def keywords(self) -> dict[str, Hashable]:
-        return {} if self.variant is None else {"variant": self.variant}
-
-
-class ByUnits(Stage):
-    """Another stage, on all of a block's rows. The span is of its units, and must start on a cache line."""
-
-    def __init__(self, stage: Stage, rows: Array) -> None:
-        arguments = stage.arguments
-        matrices = {name: each for name, each in arguments.items() if isinstance(each, np.ndarray) and each.ndim == 2}
-        self._variant = _Variant(type(stage), stage.variant, tuple(stage.unit_axes.items()), tuple(matrices))
-        self._arguments = {**arguments, **{name: Whole(each) for name, each in matrices.items()}, "block_rows": rows}
-        del self._arguments["width"]
-
-    @property
-    def variant(self) -> _Variant:
-        return self._variant
-
-    @property
-    def arguments(self) -> Mapping[str, Argument]:
-        return self._arguments
-
-    @staticmethod
-    def compute(span: Span[int], *, variant: _Variant, block_rows: Array, **arguments: Any) -> None:
-        for name in variant.by_rows:
-            arguments[name] = arguments[name][: block_rows[0]]
-        for name, axis in variant.unit_axes:
-            arguments[name] = arguments[name][..., span.first :] if axis else arguments[name][span.first :]
-        rows = Span(0, block_rows.item(), span.threads, span.first)
-        variant.kind.compute(rows, width=span.size, **arguments, **variant.keywords)
-
-    @staticmethod
-    def emit(code: Builder, span: Span[Value], *, variant: _Variant, block_rows: Matrix, **arguments: Any) -> None:
-        for name, axis in variant.unit_axes:
-            matrix = arguments[name]
-            arguments[name] = replace(matrix, first=matrix.first + span.first if axis else matrix.row(span.first))
-        rows = Span(code.integer(0), block_rows.scalar, span.threads, span.first)
-        variant.kind.emit(code, rows, width=span.size, **arguments, **variant.keywords)
+def _halved(product: Product) -> tuple[list[Product], Stage]:
+    """The products for the two halves of its sums, and the stage that adds them."""
+    left, right, out = cast("tuple[Array, Whole, Array]", (product.left, product.right, product.out))
+    depth = product.depth.item()
+    middle, spare = (depth + 7) // 8 * 4, zeros(out.shape, out.dtype)
+    low = replace(product, depth=constant(middle), ending=Ending.PLAIN)
+    high = Product(
+        left[:, middle:], Whole(right.array[middle:]), zeros(out.shape[1:], out.dtype), spare, spare, Ending.PLAIN,
+        constant(depth - middle), product.width,
+    )  # fmt: skip
+    return [low, high], Apply(_SUMS[product.ending], {"low": out, "high": spare}, [out], product.width)

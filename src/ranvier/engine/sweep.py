@@ -135,7 +135,7 @@ class Sweeper:
     def __init__(self, blueprint: Blueprint, parameters: Array) -> None:
         self.blueprint, self.parameters = blueprint, parameters
         self._idle: defaultdict[tuple[Request, Form, int, int, bool], list[Sweep]] = defaultdict(list)
-        self._dense_cost, self._grain = blueprint.cost(), grain_of(blueprint)
+        self._dense_cost, self._grain = blueprint.cost(), blueprint.grain
 
     def run(self, request: Request, data: Data, n_threads: int | None = None) -> list[Array]:
         """One matrix for each want, with a row for each row of `data`."""
@@ -159,8 +159,3 @@ class Sweeper:
         results = sweep.run(data, is_long=useful_threads > 1)
         idle.append(sweep)
         return results
-
-
-def grain_of(blueprint: Blueprint) -> int:
-    """Rows to take through the layers together: enough to repay reading the weights, unless a layer is vast."""
-    return max(4, min(192, (1 << 22) // max(blueprint.widths) & -4))

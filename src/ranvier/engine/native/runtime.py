@@ -3,7 +3,7 @@
 A linked program is made of tables of 64-bit words. A list is a run of addresses that ends in zero.
 
     stage    kernel, its arguments...
-    pass     list of stages, cell of rows, align, grain, pieces
+    pass     list of stages, cell of rows, align, grain, pieces, part, parts
     phase    list of passes, is parallel
     entry    threads, mailboxes, list of phases, and for training the fields of `Entry`
 """
@@ -55,7 +55,9 @@ def _emit_passes(code: Builder) -> None:
         with code.when(pieces.equals(1)), code.loop(0, rows, grain) as row:
             run(part, row, (rows - row).at_most(grain))
         with code.when(pieces > 1), code.loop(*_share(pieces, part, threads)) as piece:
-            first, last = ((unit * align).at_most(rows) for unit in _share((rows + align - 1) // align, piece, pieces))
+            units = (rows + align - 1) // align
+            edges = (edge - units * each[5] for edge in _share(units * each[6], piece, pieces))
+            first, last = ((edge.at_least(0) * align).at_most(rows) for edge in edges)
             with code.loop(first, last + (first.equals(last) & fixed.differs(0)).to(INT), grain) as row:
                 run(piece, row, (last - row).at_most(grain))
 
