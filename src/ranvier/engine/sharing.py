@@ -15,7 +15,6 @@ from ranvier.engine.program import Pass, Phase, Stage, Whole
 from ranvier.engine.stages.apply import Apply
 from ranvier.engine.stages.by_units import ByUnits
 from ranvier.engine.stages.products import Ending, Product
-from ranvier.engine.stages.transfer import Gather
 from ranvier.formulas import ops
 from ranvier.formulas.expr import variable
 from ranvier.formulas.graph import Graph
@@ -47,45 +46,32 @@ class Sharing:
         waiting: list[Stage] = []
         units = 0
         for stage in stages:
-            if isinstance(stage, Product) and self._is_deep(stage):
-                phases.append(self._before_halves(stage, waiting, units))
-                units = stage.width * self._is_wide(stage)
-                halves, total = _halved(stage)
-                phases.append(
-                    Phase([self._pass([half], units)._replace(part=i, parts=2) for i, half in enumerate(halves)])
-                )
-                waiting = [total]
-            elif isinstance(stage, Product) and self._is_wide(stage):
+            wide, deep = self._kind(stage)
+            can_follow = not units or (
+                isinstance(stage, Apply) and stage.unit_axes and stage.arguments["width"] == units
+            )
+            if wide or deep or not can_follow:
                 phases.append(self.whole_way(waiting, units))
-                waiting, units = [stage], stage.width
-            elif units and not (isinstance(stage, Apply) and stage.unit_axes and stage.arguments["width"] == units):
-                phases.append(self.whole_way(waiting, units))
-                waiting, units = [stage], 0
-            else:
-                waiting.append(stage)
+                waiting, units = [], cast(Product, stage).width if wide else 0
+            if deep:
+                halves, stage = _halved(cast(Product, stage))
+                passes = [self._pass([half], units)._replace(part=part, parts=2) for part, half in enumerate(halves)]
+                phases.append(Phase(passes))
+            waiting.append(stage)
         return [*phases, self.whole_way(waiting, units)]
-
-    def _before_halves(self, product: Product, stages: list[Stage], units: int) -> Phase:
-        """Inputs are gathered by the threads that will multiply them."""
-        gathers = [stage for stage in stages if isinstance(stage, Gather)]
-        if 0 < len(gathers) == len(stages) and gathers[0].out is product.left:
-            return Phase([self._pass(stages[:1], gathers[0].width), self._pass(stages[1:], 0)])
-        return self.whole_way(stages, units)
 
     def _pass(self, stages: list[Stage], units: int) -> Pass:
         if units:
             return Pass([ByUnits(stage, self._rows) for stage in stages], constant(units), self._line)
         return Pass(stages, self._rows, _FEWEST_ROWS, self._grain)
 
-    def _is_wide(self, product: Product) -> bool:
-        return is_wide(product.depth.item(), product.width, self._most_rows)
-
-    def _is_deep(self, product: Product) -> bool:
-        """It depends on the shape alone, never on the threads, since halving changes the order of a sum."""
-        depth, is_plain = product.depth.item(), type(product) is Product and product.ending in _SUMS
-        return (
-            is_plain and depth >= max(_FEWEST_TERMS, 2 * self._most_rows) and depth * product.width >= _FEWEST_WEIGHTS
-        )
+    def _kind(self, stage: Stage) -> tuple[bool, bool]:
+        """Whether a stage is wide, and whether deep. Halving reorders a sum, so threads have no say in that."""
+        if not isinstance(stage, Product):
+            return False, False
+        depth, width, rows = stage.depth.item(), stage.width, self._most_rows
+        is_deep = depth >= max(_FEWEST_TERMS, 2 * rows) and depth * width >= _FEWEST_WEIGHTS
+        return is_wide(depth, width, rows), is_deep and type(stage) is Product and stage.ending in _SUMS
 
 
 def _halved(product: Product) -> tuple[list[Product], Stage]:

@@ -1,6 +1,6 @@
 """Stages that move rows between the caller's arrays and a block, and that total a column."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,17 +30,13 @@ class Gather(Stage):
     end: Array
     alarm: Array
 
-    @property
-    def unit_axes(self) -> Mapping[str, int]:
-        return {"source": -1, "out": -1}
-
     @staticmethod
     def compute(
         span: Span[int], *, source: Array, out: Array, width: int, order: Array | None, position: Array,
         end: Array, alarm: Array,
     ) -> None:  # fmt: skip
         places = slice(position[0] + span.first, position[0] + span.first + span.size)
-        out[:, :width] = source[places if order is None else order[places], :width]
+        out[:, :width] = source[places if order is None else order[places]]
         if not np.isfinite(out[:, :width]).all():
             alarm[0] = np.nan
 
