@@ -185,7 +185,7 @@ def test_one_plain_network_with_progress():
         ({}, {"qid_val": [0, 0]}, r"validation must be \(X, y\)"),
         ({"loss": "lambdamart"}, {}, "Did you mean 'lambdarank'"),
         ({"k": 0}, {}, "k must be a whole number"),
-        ({"gain": "log"}, {}, "Unknown gain"),
+        ({"gain": "log"}, {}, "gain must be"),
     ],
 )
 def test_bad_input_is_refused(options, arguments, message):
