@@ -15,6 +15,7 @@ import numpy as np
 from ranvier.engine.buffers import Array, address_of, cell
 
 T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
 _pack_words = struct.Struct("3q").pack_into  # several times as quick as assigning to the array
 
 
@@ -90,6 +91,21 @@ class Stage:
     def unit_axes(self) -> Mapping[str, int]:
         """If the stage treats each of its `width` units on its own: the axis that they lie along, by argument."""
         return {}
+
+
+class VariedStage(Stage, Generic[H]):
+    """A stage that works out its variant and its arguments when it is made."""
+
+    _variant: H
+    _arguments: dict[str, Argument]
+
+    @property
+    def variant(self) -> H:
+        return self._variant
+
+    @property
+    def arguments(self) -> Mapping[str, Argument]:
+        return self._arguments
 
 
 ONCE = cell(1)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ranvier.engine.buffers import Array, padded, rows_of_zeros
-from ranvier.engine.program import Argument, Span, Stage, Whole
+from ranvier.engine.program import Span, VariedStage, Whole
 from ranvier.engine.stages.randomness import NOISE_RANGE, scramble, unit_noise
 from ranvier.engine.vector.builder import Builder
 from ranvier.engine.vector.rows import Extent, Generator, Operand, RowLoops
@@ -34,7 +34,7 @@ class _Variant(NamedTuple):
     totals: tuple[int, ...]
 
 
-class Apply(Stage):
+class Apply(VariedStage[_Variant]):
     """Store each result of `graph` in its output, for `width` units of each row. An output may be an input.
 
     An operand is a cell, a column, or padded rows. The padding of an output is left at zero, and that of an
@@ -55,20 +55,12 @@ class Apply(Stage):
         extents = tuple((name, _extent(array)) for name, array in used.items())
         self._variant = _Variant(template, extents, tuple(map(_extent, outputs)), totals)
         with np.errstate(over="ignore"):
-            self._arguments: dict[str, Argument] = {"width": width, "constants": Whole(constants.astype(dtype))}
+            self._arguments = {"width": width, "constants": Whole(constants.astype(dtype))}
         self._arguments |= used | {f"out{index}": array for index, array in enumerate(outputs)}
         if spare is not None:
             self._arguments["spare"] = spare
         if noise is not None:
             self._arguments |= {f"noise_{name}": value for name, value in noise._asdict().items()}
-
-    @property
-    def variant(self) -> _Variant:
-        return self._variant
-
-    @property
-    def arguments(self) -> Mapping[str, Argument]:
-        return self._arguments
 
     @property
     def unit_axes(self) -> Mapping[str, int]:

@@ -1,13 +1,13 @@
 """Runs a stage on a range of its units, in place of a range of its rows."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ranvier.engine.buffers import Array
-from ranvier.engine.program import Argument, Span, Stage, Whole
+from ranvier.engine.program import Span, Stage, VariedStage, Whole
 from ranvier.engine.vector.builder import Builder
 from ranvier.engine.vector.values import Matrix, Value
 
@@ -24,7 +24,7 @@ class _Variant(NamedTuple):
         return {} if self.variant is None else {"variant": self.variant}
 
 
-class ByUnits(Stage):
+class ByUnits(VariedStage[_Variant]):
     """Another stage, on all of a block's rows. The span is of its units, and must start on a cache line."""
 
     def __init__(self, stage: Stage, rows: Array) -> None:
@@ -33,14 +33,6 @@ class ByUnits(Stage):
         self._variant = _Variant(type(stage), stage.variant, tuple(stage.unit_axes.items()), tuple(matrices))
         self._arguments = {**arguments, **{name: Whole(each) for name, each in matrices.items()}, "block_rows": rows}
         del self._arguments["width"]
-
-    @property
-    def variant(self) -> _Variant:
-        return self._variant
-
-    @property
-    def arguments(self) -> Mapping[str, Argument]:
-        return self._arguments
 
     @staticmethod
     def compute(span: Span[int], *, variant: _Variant, block_rows: Array, **arguments: Any) -> None:

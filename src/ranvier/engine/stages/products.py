@@ -24,7 +24,7 @@ MultiplyAdd: TypeAlias = Callable[[Value, Value, Value], Value]
 DEPTH_BLOCK = 128
 _LONG_STRIDE, _SPREAD_BLOCK = 1024, 64
 TILE_VECTORS, _ROW_VECTORS = (3, 2, 1), (8, 4, 2, 1)
-_TILE_HEIGHTS, _LOWEST_TILE = (8, 6, 4), 4
+_TILE_HEIGHTS, _LOWEST_TILE, _SHORT_SUM = (8, 6, 4), 4, 48
 #: Sizes of a right operand, in numbers.
 _SHARED_AND_WORTH_ASKING, _FAR = 1 << 13, 1 << 17
 
@@ -153,15 +153,9 @@ class Product(Stage):
         asks_ahead = terms * width >= (span.threads > 1).choose(code.integer(_SHARED_AND_WORTH_ASKING), _FAR)
         # A strip that was costly to read serves all rows. Otherwise the odd ones take wider strips of their own.
         tiled_rows = rows if reader else rows & -_LOWEST_TILE
-        source = reader or StripReader(code, right)
-        # Each term of a long transposed `left` lies in a line of its own, and these must stay in the cache too.
-        is_spread = left.column_stride >= _LONG_STRIDE
-        blocks = is_spread.choose(*((terms + (most - 1)) // most for most in (_SPREAD_BLOCK, DEPTH_BLOCK)))
-        block = code.variable(terms.at_least(1))
-        with code.when(blocks > 1):
-            block.value = ((terms + blocks - 1) // blocks + (code.lanes - 1)) & -code.lanes
-        with code.loop(0, terms.at_least(1), block.value) as first:
-            last, is_first = (first + block.value).at_most(terms), first.equals(0)
+        source, block = reader or StripReader(code, right), _terms_at_once(code, terms, left)
+        with code.loop(0, terms.at_least(1), block) as first:
+            last, is_first = (first + block).at_most(terms), first.equals(0)
             address = is_first.choose(start.first.address, out.first.address)
             stride = is_first.choose(start.row_stride, out.row_stride)
             so_far = replace(out, first=replace(out.first, address=address), row_stride=stride)
@@ -199,6 +193,8 @@ class Product(Stage):
                     tall = next(tall for tall in _TILE_HEIGHTS if (tall + 1) * vectors < code.target.registers)
                     if tall > _LOWEST_TILE:
                         done = tiled_rows - tiled_rows % math.lcm(tall, _LOWEST_TILE)
+                        if tall % _LOWEST_TILE:  # it leaves a second loop to run, which short sums do not repay
+                            done = (terms < _SHORT_SUM).choose(0, done)
                         with code.loop(0, done, tall) as row:
                             emit_tile(row, tall, strip, values)
                     with code.loop(done, tiled_rows, _LOWEST_TILE) as row:
@@ -241,6 +237,17 @@ class AddUp(Stage):
                         total.value += place.vector(0)
                 for total, place in tile.elements([out.row(row) + column]):
                     place[0] = total.value
+
+
+def _terms_at_once(code: Builder, terms: Value, left: Matrix) -> Value:
+    """The length of the runs, as even as whole vectors allow, that a sum is taken in."""
+    block = code.variable(terms.at_least(1))
+    with code.when(terms > _SPREAD_BLOCK):
+        # Each term of a long transposed `left` lies in a line of its own, and these must stay in the cache too.
+        is_spread = left.column_stride >= _LONG_STRIDE
+        blocks = is_spread.choose(*((terms + (most - 1)) // most for most in (_SPREAD_BLOCK, DEPTH_BLOCK)))
+        block.value = ((terms + blocks - 1) // blocks + (code.lanes - 1)) & -code.lanes
+    return block.value
 
 
 def finish(code: Builder, ending: Value, elements: list[tuple[Variable, Pointer]]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ranvier.engine.buffers import LINE, Array, zeros
-from ranvier.engine.program import Argument, Slot, Span, Stage, Whole
+from ranvier.engine.program import Slot, Span, Stage, VariedStage, Whole
 from ranvier.engine.stages.apply import Apply
 from ranvier.engine.vector.builder import Builder
 from ranvier.engine.vector.values import DOUBLE, Matrix, Value
@@ -100,7 +100,7 @@ class _Step(NamedTuple):
     others: str | None
 
 
-class QueryLoss(Stage):
+class QueryLoss(VariedStage[tuple[_Step, ...]]):
     """The weighted loss of each query from the cell `first` on, and its slope by each item's score.
 
     `scores` and `slopes` start at the first item of query `first`. `targets` are in the order that `offsets`
@@ -114,7 +114,7 @@ class QueryLoss(Stage):
         # Formulas store whole vectors, which in a shared array would reach into the next thread's query.
         scratch = zeros((threads, len(_FIELDS), longest + LINE), scores.dtype)
         scratch[:, _FIELDS.index("place")] = np.arange(scratch.shape[-1])
-        self._arguments: dict[str, Argument] = {
+        self._arguments = {
             "scores": Whole(scores), "slopes": Whole(slopes), "losses": losses, "first": first,
             "offsets": offsets, "targets": targets, "weights": weights,
             "scratch": scratch.reshape(threads, 1, -1), "length": scratch.shape[-1],
@@ -127,15 +127,7 @@ class QueryLoss(Stage):
             apply = Apply(graph, operands, [operands[name] for name in outputs], totals=totals)
             steps.append(_Step(apply.variant, inputs, outputs, others))
             self._arguments[f"constants{index}"] = apply.arguments["constants"]
-        self._steps = tuple(steps)
-
-    @property
-    def variant(self) -> tuple[_Step, ...]:
-        return self._steps
-
-    @property
-    def arguments(self) -> Mapping[str, Argument]:
-        return self._arguments
+        self._variant = tuple(steps)
 
     @staticmethod
     def compute(
