@@ -8,7 +8,7 @@ from scipy import sparse
 
 import ranvier as rv
 import ranvier.training.trainer
-from ranvier.engine import pace, sharing
+from ranvier.engine import circuit, pace, sharing
 from ranvier.engine.native import compiler, linker, runtime
 from ranvier.engine.stages.by_units import ByUnits
 from ranvier.engine.vector.builder import Target
@@ -142,3 +142,17 @@ def test_halving_a_sum_changes_only_its_rounding(monkeypatch, kind):
     whole = train(*case)
     assert not np.array_equal(halved[0], whole[0])
     np.testing.assert_allclose(halved[0], whole[0], atol=1e-13)
+
+
+@pytest.mark.usefixtures("force_threads", "fenced_buffers")
+def test_visiting_many_short_tables_a_few_at_a_time_changes_no_bit(monkeypatch):
+    def trained():
+        X = np.random.default_rng(0).uniform(-1, 5, (90, 101))
+        tables = rv.Lookup(70, "tanh", sizes=[4] * 100, ordered=[True, True, False, True] * 25)
+        net = rv.Network(101, [tables, rv.Dense(1)], seed=0)
+        rv.Trainer(net, seed=0, n_threads=3).fit(X, X[:, 0], 2)
+        return net.predict(X)
+
+    visiting = trained()
+    monkeypatch.setattr(circuit, "_VISITED_BYTES", 10**9)
+    np.testing.assert_array_equal(visiting, trained())

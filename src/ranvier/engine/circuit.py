@@ -22,6 +22,7 @@ from ranvier.formulas.graph import Graph
 
 #: Up to this many rows, the backward pass reads the weights as they are, without a transposed copy.
 FEW_ROWS = 3
+_VISITED_BYTES, _FEWEST_PAIRS = 28_000, 8
 _WORTH_PACKING = 32  # rows, inputs and units
 _CLAMP = Graph.of(ops.maximum(variable("z"), 0), variable("z") > 0)
 
@@ -68,6 +69,8 @@ class Circuit:
         ]
         self.sums = [self.buffer(layer.units) for layer in layers] if keep_sums else self.levels[1:]
         self.pairs = Pairs(zeros((*shape, 2), np.int64), Slot(np.int32), Slot(blueprint.dtype))
+        #: The bounds of the pairs that all rows visit together, before any goes on to its next ones.
+        self.visits = [self.pairs.bounds]
         self.links = [list(self._links(index, is_sparse)) for index in range(len(layers))]
         #: What rows are multiplied by: the weights themselves, unless masks, scales or tables come between.
         self.weights = [regions["weights"].of(parameters) for regions in blueprint.regions]
@@ -111,7 +114,9 @@ class Circuit:
                 is_lying = self.blueprint.is_lying(index)
                 weights = Whole((self.weights[index].T if is_lying else self.weights[index])[link.rows])
                 if link.is_sparse:
-                    yield SparseProduct(*self.pairs, weights, start, out, units)
+                    for bounds in self.visits:
+                        yield SparseProduct(bounds, *self.pairs[1:], weights, start, out, units)
+                        start = out
                 elif is_lying:
                     yield RowDots(
                         self.levels[link.level], Whole(self.weights[index][0]), Whole(start), out, link.fan_in
@@ -238,7 +243,12 @@ class Circuit:
         indices, values = (zeros((*self.shape, pairs), slot.dtype) for slot in self.pairs[1:])
         self.pairs.indices.bind(indices.ravel())
         self.pairs.values.bind(values.ravel())
-        self.pairs.bounds[...] = np.arange(0, values.size, pairs).reshape(*self.shape, 1) + np.array([0, pairs])
+        # Many short tables are visited a few at a time, so that those few stay in the first-level cache.
+        table_bytes = int(self._tables[:, 1].sum()) * self.weights[0].strides[0]
+        visits = -(-table_bytes // _VISITED_BYTES)
+        visits = visits if self.shape[-1] > FEW_ROWS and pairs >= visits * _FEWEST_PAIRS else 1
+        starts = np.arange(0, values.size, pairs).reshape(*self.shape, 1)
+        self.visits = [starts + np.array([visit, visit + 1]) * pairs // visits for visit in range(visits)]
         positions = self.levels[0][..., self.blueprint.widths[0] - columns :]
         return Locate(positions, Whole(self._tables), columns, indices, values)
 

@@ -189,13 +189,14 @@ class Updates:
         return part.product(left, right, start, out, out, Ending.PLAIN, self._rows, part.width, claim=claim)
 
     def _scatter(self, part: _Part, out: Array) -> Pass:
-        (bounds, indices, values), units = self._circuit.pairs, self._blueprint.widths[part.layer + 1]
+        (_, indices, values), units = self._circuit.pairs, self._blueprint.widths[part.layer + 1]
         is_lying, deltas = self._blueprint.is_lying(part.layer), Whole(self._circuit.deltas[part.layer + 1])
-        stage = SparseGradient(
-            Whole(bounds), indices, values, deltas, self._rows, Whole(out.T if is_lying else out), units
-        )
+        stages: list[Stage] = [
+            SparseGradient(Whole(bounds), indices, values, deltas, self._rows, Whole(out.T if is_lying else out), units)
+            for bounds in self._circuit.visits
+        ]
         # Each vector that is added to a lying matrix spills zeros onto its neighbours, so threads cannot share it.
-        return Pass([stage], cell(part.width), part.width) if is_lying else self._over(part, [stage])
+        return Pass(stages, cell(part.width), part.width) if is_lying else self._over(part, stages)
 
     def _chain_to_scales(self, part: _Part) -> Stage:
         graph = Graph.of(ops.row_sum(variable("summed") * variable("value")))

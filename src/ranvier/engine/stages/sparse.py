@@ -121,19 +121,20 @@ class Locate(Stage):
         with code.loop(0, span.size) as row:
             pair, to_index, to_value = code.variable(0), indices.row(row), values.row(row)
             with code.loop(0, columns) as column:
-                position, (first, size, ordered) = (
-                    positions.row(row)[column],
-                    (tables.row(column)[i] for i in range(3)),
-                )
+                position = positions.row(row)[column]
+                first, size, ordered = (tables.row(column)[i] for i in range(3))
+                # Written so that it needs no branch on the data. NaN too becomes a safe index.
                 limit = size.to(code.real)
-                inside = (position > 0).choose(position.at_most(limit), 0)  # NaN too becomes a safe index
+                inside = (position > 0).choose(position, 0).at_most(limit)
                 entry = inside.to(INT).at_most(size - 1)
-                fraction, is_known = inside - entry.to(code.real), (position >= 0) & (position < limit)
                 to_index[pair.value] = (first + entry).to(INT32)
-                to_value[pair.value] = ordered.differs(0).choose(fraction, is_known.to(code.real))
+                with code.when(ordered.equals(0)):
+                    to_value[pair.value] = ((position >= 0) & (position < limit)).to(INT).to(code.real)
                 with code.when(ordered.differs(0)):
-                    to_index[pair.value + 1] = (first + (entry - 1).at_least(0)).to(INT32)
-                    to_value[pair.value + 1] = (entry > 0).choose(1 - fraction, 0)
+                    back = entry.at_most(1)
+                    to_index[pair.value + 1] = (first + entry - back).to(INT32)
+                    to_value[pair.value] = fraction = inside - entry.to(code.real)
+                    to_value[pair.value + 1] = (1 - fraction) * back.to(code.real)
                 pair.value += ordered + 1
 
 
