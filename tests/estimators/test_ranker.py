@@ -208,3 +208,12 @@ def test_positions_in_categorical_count_the_column_of_query_ids():
     X = {"query": np.arange(40) // 4, "code": np.arange(40) % 4, "size": np.arange(40) % 3}
     model = rv.TabularRanker("fast", categorical=[0, 1], random_state=0).fit(X, X["code"], qid="query")
     assert {column.name: column.kind for column in model.columns_} == {"code": "category", "size": "number"}
+
+
+def test_a_query_that_comes_again_under_another_id_does_not_flatter_the_held_out_score():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(400, 30)), random.integers(3, size=400)
+    rows = np.concatenate([np.arange(400)[::way] for way in (1, -1, 1, -1)])
+    qid = np.arange(len(rows)) // 10
+    model = quick().fit(X[rows], y[rows], qid=qid)
+    assert model.oof_scores_["pairwise_accuracy"] == pytest.approx(0.5, abs=0.07)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.encoding.table import Rows
+from ranvier.engine.stages.randomness import scramble
 
 _SAMPLE_ROWS, _VALUES_AT_ONCE = 1_000, 1 << 16
 #: A table of fewer distinct rows lists the cases that there are, and all of them will come again.
@@ -28,6 +29,17 @@ def copy_groups(inputs: Any, targets: NDArray[Any], independent: Sequence[int]) 
     if (groups := _beyond_chance(keys, chance)) is not None:
         return groups
     return _beyond_chance(keys + _keys(targets, seed=1), chance * _chance_of_a_match(targets[sample]))
+
+
+def copied_sets(inputs: Any, order: Rows, starts: Rows) -> Rows | None:
+    """The same for sets of rows, such as queries, which begin at `starts` in `order`. None if no two sets are alike.
+
+    Copies have the same rows in any order, whatever their targets.
+    """
+    keys = _keys(inputs, seed=0)[order]
+    # Without the mixing, sets whose rows merely have the same sum would match.
+    distinct, groups = np.unique(np.add.reduceat(scramble(keys, 0), starts), return_inverse=True)
+    return groups if _FEWEST_ORIGINALS <= len(distinct) < len(starts) else None
 
 
 def _keys(matrix: Any, seed: int) -> NDArray[np.uint64]:

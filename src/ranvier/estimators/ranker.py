@@ -9,6 +9,7 @@ import numpy as np
 
 from ranvier.encoding import Table
 from ranvier.encoding.cells import read_floats, read_texts
+from ranvier.encoding.copies import copied_sets
 from ranvier.encoding.fitting import categorical_places
 from ranvier.encoding.table import Floats, Rows
 from ranvier.engine.buffers import Array
@@ -124,8 +125,8 @@ class TabularRanker(TabularModel):
         rows_per_query = len(own.labels) / len(own.queries)
         recipe = recipe.for_rows(len(own.labels))
         recipe = replace(recipe, batch_size=_batch_rows(recipe, own.queries))
-        split, folds = _split(whole.queries, len(own.queries), recipe, random)
         encoding, inputs = self._encode(usable[0].table, recipe, categorical, *(each.table for each in usable[1:]))
+        split, folds = _split(whole.queries, len(own.queries), inputs, recipe, random)
         scorer = partial(_scorer, whole, self.k, self.gain)
         options = {"qid": whole.queries, "sample_weight": whole.weights}
         task = Task(loss, whole.labels, np.zeros(1), scorer, options, rows_per_query)
@@ -247,7 +248,9 @@ def _batch_rows(recipe: Recipe, queries: Queries) -> int:
     return max(recipe.batch_size, round(count * float(queries.sizes.mean())))
 
 
-def _split(queries: Queries, training: int, recipe: Recipe, random: np.random.Generator) -> tuple[str, list[Fold]]:
+def _split(
+    queries: Queries, training: int, inputs: Any, recipe: Recipe, random: np.random.Generator
+) -> tuple[str, list[Fold]]:
     """Folds that train on query numbers. Their held-out rows come query by query, in a random order of queries."""
     if training < len(queries):
         held = training + random.permutation(len(queries) - training)
@@ -255,7 +258,8 @@ def _split(queries: Queries, training: int, recipe: Recipe, random: np.random.Ge
     elif training == 1:
         split, folds = "nothing", [Fold(np.arange(1), np.arange(1))] * recipe.members
     else:
-        split, folds = "queries", dealt_folds(np.zeros(training, np.intp), None, recipe.folds, recipe.members, random)
+        copies = copied_sets(inputs, queries.order, queries.offsets[:-1])
+        split, folds = "queries", dealt_folds(np.zeros(training, np.intp), copies, recipe.folds, recipe.members, random)
     groups = Groups(queries.order, queries.offsets)
     return split, [Fold(train, queries.order[groups.places(held)[1]]) for train, held in folds]
 
