@@ -110,6 +110,14 @@ def test_copies_of_a_row_do_not_flatter_the_validation_error():
     assert model.relative_error_ > 0.5
 
 
+@pytest.mark.parametrize(("copies", "share"), [(10, 0.03), ([30] + [1] * 24, 0.15)])
+def test_rows_are_held_out_even_if_one_has_more_copies_than_that_share(copies, share):
+    inputs = U[:25].repeat(copies, axis=0)
+    for seed in range(30):
+        model = rv.SurrogateRegressor(2, max_iter=1, validation_fraction=share, random_state=seed)
+        assert np.isfinite(model.fit(inputs, inputs[:, 0]).validation_error_).all()
+
+
 def test_a_network_too_large_for_levenberg_marquardt_gets_another_solver():
     model = quick(hidden_layer_sizes=(60, 60), max_iter=10).fit(U, Y)
     assert model.solver_ == "lbfgs"

@@ -182,7 +182,9 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         # The rows at the ends of each input's range are held out last, so that the model covers all of it.
         ranks = random.random(len(X))
         ranks[groups[np.concatenate([X.argmin(axis=0), X.argmax(axis=0)])]] += 1
-        is_held: Array = ranks[groups] < np.sort(ranks[groups])[count]
+        # So is a row with more copies than are wanted in all.
+        ranks[np.flatnonzero(np.bincount(groups) > count)] += 2
+        is_held: Array = ranks[groups] <= np.sort(ranks[groups])[:count].max(initial=-1)
         return is_held
 
     def _given_validation(self, X_val: Any, y_val: Any, outputs: int) -> tuple[Array, Array, Array]:
