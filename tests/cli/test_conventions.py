@@ -133,6 +133,13 @@ def test_a_closed_pipe_ends_the_command_quietly(start, houses):
         assert (process.stderr.read(), process.wait()) == ("", 141)
 
 
+@posix
+def test_a_command_runs_with_its_standard_error_closed(start):
+    with start("predict price.rvn houses.csv -o out.csv", preexec_fn=lambda: os.close(2)) as process:
+        assert (process.stdout.read(), process.wait()) == ("", 0)
+    assert len(Path("out.csv").read_text("utf-8").splitlines()) == 301
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

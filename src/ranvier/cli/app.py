@@ -261,6 +261,8 @@ def export(
 
 
 def main() -> None:
+    # Where it is closed, `print` would put the remarks among the results.
+    sys.stderr = sys.stderr or io.StringIO()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
