@@ -46,12 +46,12 @@ def numbers_filled(train, test):
     return text_as_categories(*text_filled(train.fillna(medians), test.fillna(medians)))
 
 
-def ranvier(quality):
+def ranvier(quality, seed=0):
     def build(X, classification):
         import ranvier as rv
 
         kind = rv.TabularClassifier if classification else rv.TabularRegressor
-        return kind(quality=quality, random_state=0, n_jobs=1)
+        return kind(quality=quality, random_state=seed, n_jobs=1)
 
     return build
 
@@ -87,6 +87,7 @@ CONTESTANTS = {
     "ranvier-fast": (ranvier("fast"), unchanged),
     "ranvier": (ranvier("default"), unchanged),
     "ranvier-best": (ranvier("best"), unchanged),
+    **{f"ranvier-seed{seed}": (ranvier("default", seed), unchanged) for seed in (1, 2, 3)},
 }
 
 
