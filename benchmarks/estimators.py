@@ -193,7 +193,7 @@ def compare_predictions(case, plan):
         yield len(X), seconds, times[fastest], fastest[0]
 
 
-def main(seed=3, count=4, *names):
+def main(seed=4, count=4, *names):
     print(f"{describe_machine()}. {count} cases for each estimator, from seed {seed}.")
     print("A table is rows × numeric + categorical columns.\n")
     names, count, rows = names or LOSSES, int(count), []
