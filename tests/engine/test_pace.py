@@ -39,3 +39,17 @@ def test_the_thread_count_follows_the_load_on_the_machine(monkeypatch):
     assert simulation.speed_over(10) > 1.6e5
     simulation.speeds[8] = 5e5
     assert simulation.speed_over(10) > 4.5e5
+
+
+def test_brief_calls_in_a_row_find_out_that_helpers_stay_awake(monkeypatch):
+    class Brief(Simulation):
+        last = 1
+
+        def run_on(self, threads):
+            self.units = 10
+            self.now += 1e-4 * (threads > self.last)
+            self.last = threads
+            return super().run_on(threads)
+
+    simulation = Brief(monkeypatch, {1: 1e5, 2: 1.8e5})
+    assert simulation.speed_over(1) > 1.6e5

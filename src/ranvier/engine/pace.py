@@ -26,6 +26,8 @@ class _Findings:
         #: Seconds that trials may take.
         self.credit = 0.0
         self.trials = 0
+        #: The units and seconds of the trial in progress.
+        self.tried = 0, 0.0
         #: The share of the running time that they earn. It halves each time a trial confirms the choice.
         self.share = 1.0
 
@@ -51,14 +53,20 @@ class Pace:
         if found.credit >= _TRIAL_CALL and len(speeds) > 1:
             others = [count for count in speeds if count != best]
             threads, seconds = others[found.trials % len(others)], _TRIAL_CALL
-            found.trials += 1
         prepare(max(1, int(speeds[threads] * min(seconds, max(within, 0)))))
         start = perf_counter()
         obtained = self._program.run_on(threads)
         elapsed = perf_counter() - start
         if obtained not in speeds:
             return
-        speed = max(finished(), 1) / max(elapsed, 1e-7)
+        units = max(finished(), 1)
+        if threads != best:
+            # Brief calls are tried several times, as the first pays for waking helpers that the rest find awake.
+            units, elapsed = found.tried = found.tried[0] + units, found.tried[1] + elapsed
+            if elapsed < _TRIAL_CALL / 2:
+                return
+            found.tried, found.trials = (0, 0.0), found.trials + 1
+        speed = units / max(elapsed, 1e-7)
         # A trial replaces what was known, which may be stale. Otherwise a call counts by its length.
         trust = min(0.5, elapsed / (2 * _TRIAL_CALL)) if threads == best and obtained in found.measured else 1
         speeds[obtained] += trust * (speed - speeds[obtained])
