@@ -10,7 +10,7 @@ from benchmarks.timing import describe_machine, geometric_mean, print_table
 from benchmarks.workloads import WORKLOADS
 from ranvier.engine.machine import cpu_allowance
 
-SECONDS, MORE_TURNS = 0.4, 3
+SECONDS, MORE_TURNS = 0.4, 5
 
 
 def main(names, chart_path):
