@@ -51,5 +51,7 @@ def test_brief_calls_in_a_row_find_out_that_helpers_stay_awake(monkeypatch):
             self.last = threads
             return super().run_on(threads)
 
-    simulation = Brief(monkeypatch, {1: 1e5, 2: 1.8e5})
-    assert simulation.speed_over(1) > 1.6e5
+    simulation = Brief(monkeypatch, {1: 1e5, 2: 0.5e5})
+    assert simulation.speed_over(1) > 0.9e5
+    simulation.speeds[2] = 1.8e5
+    assert simulation.speed_over(2) > 1.6e5
