@@ -111,6 +111,9 @@ def test_what_cannot_be_drawn_is_refused_before_a_figure_opens(draw, message):
     assert pyplot.get_fignums() == figures
 
 
-def test_without_matplotlib_the_error_names_the_extra():
+def test_without_matplotlib_the_error_names_the_package():
     program = f"import sys; sys.path[:] = {sys.path}; sys.modules['matplotlib'] = None; import ranvier; ranvier.plot"
-    assert "pip install matplotlib" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert (
+        "pip install matplotlib"
+        in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    )

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("matplotlib") is None:
-    raise ModuleNotFoundError('Plots need Matplotlib: pip install matplotlib.', name="matplotlib")
+    raise ModuleNotFoundError("Plots need Matplotlib: pip install matplotlib.", name="matplotlib")
 
 from ranvier.plot.curves import learning_curves
 from ranvier.plot.diagram import network

@@ -23,7 +23,7 @@ try:
     import onnx
     from onnx import helper, numpy_helper
 except ImportError as error:
-    raise ImportError('export_onnx needs the onnx package: pip install onnx') from error
+    raise ImportError("export_onnx needs the onnx package: pip install onnx") from error
 
 # Newer ones, which the onnx package writes by default, are refused by ONNX Runtime.
 _IR_VERSION, _OPSETS = 10, {"": 21, "ai.onnx.ml": 4}
