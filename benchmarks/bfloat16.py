@@ -16,37 +16,25 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import ranvier as rv
-from benchmarks.contest import PEERS, contest
-from benchmarks.ours import trainer_for
-from benchmarks.timing import describe_machine, on_cores, print_table
-from benchmarks.workloads import WORKLOADS, measure
+from benchmarks.contest import contest, fastest, require_learning
+from benchmarks.ours import run_bfloat16
+from benchmarks.timing import describe_machine, print_table
+from benchmarks.workloads import WORKLOADS
 from ranvier.engine import backend
-from ranvier.engine.machine import cpu_allowance
 from ranvier.engine.vector.builder import Builder, Target
 
-SECONDS, TURNS = 0.4, 3
+SECONDS, MORE_TURNS = 0.4, 2
 #: Wide enough that the products between hidden layers are in bfloat16, however few columns a table has.
 MODEL = {"hidden_layer_sizes": (128, 128, 128), "batch_size": 256, "early_stopping": True, "scoring": "loss"}
 
 
-def run_bfloat16(workload, seconds):
-    trainer, (X, y) = trainer_for(workload, precision="bfloat16"), workload.data()
-    return measure(workload, lambda epochs: trainer.fit(X, y, epochs), trainer.network.predict, seconds)
-
-
 def speed_row(name):
-    """After the first turn, only the fastest peer takes more."""
-    workload, speeds, peers = WORKLOADS[name], {}, PEERS
-    for _ in range(TURNS):
-        results = contest(workload, SECONDS, peers=peers)
-        results["bfloat16"] = on_cores(cpu_allowance(), run_bfloat16, workload, SECONDS)
-        for contestant, result in results.items():
-            if not result.error_after < 0.95 * result.error_before:
-                raise SystemExit(f"{contestant} did not learn {name}: {result}")
-            speeds[contestant] = max(speeds.get(contestant, 0), result.rows_per_second / 1e3)
-        peers = [max(PEERS.keys() & speeds, key=speeds.get)]
-    theirs, single, half = speeds[peers[0]], speeds["Trainer"], speeds["bfloat16"]
-    return [name, workload.name, peers[0], theirs, single, half, half / single, half / theirs]
+    workload = WORKLOADS[name]
+    results = contest(workload, SECONDS, more_turns=MORE_TURNS, bfloat16=run_bfloat16)
+    require_learning(name, results)
+    peer = fastest(results)
+    theirs, single, half = (results[each].rows_per_second / 1e3 for each in (peer, "Trainer", "bfloat16"))
+    return [name, workload.name, peer, theirs, single, half, half / single, half / theirs]
 
 
 def compare_speed():

@@ -9,10 +9,11 @@ PEERS = {"scikit-learn": "scikit_learn", "PyTorch": "pytorch", "JAX": "jax_scan"
 PREDICTING_PEERS = {"ONNX Runtime": "onnx_runtime"}
 
 
-def contest(workload, seconds, time_prediction=False, peers=PEERS, more_turns=0):
+def contest(workload, seconds, time_prediction=False, peers=PEERS, more_turns=0, **others):
     """Each contestant's best `Result`. A peer gets the better of one core and all; Ranvier gets its defaults.
 
     Ranvier and the fastest peers take `more_turns` in alternation, so that a shared machine's bad spell cannot decide.
+    `others` are further ways to run Ranvier, by name.
     """
     from benchmarks import ours
 
@@ -23,8 +24,8 @@ def contest(workload, seconds, time_prediction=False, peers=PEERS, more_turns=0)
             results[name] = result.best_with(results.get(name, result))
 
     for _ in range(1 + more_turns):
-        take_turn("Trainer", cores, ours.run_trainer)
-        take_turn("estimator", cores, ours.run_estimator)
+        for name, function in {"Trainer": ours.run_trainer, "estimator": ours.run_estimator, **others}.items():
+            take_turn(name, cores, function)
         for name in peers:
             for count in sorted({1, cores}):
                 take_turn(name, count, _run_peer, (PEERS | PREDICTING_PEERS)[name])
@@ -37,6 +38,12 @@ def contest(workload, seconds, time_prediction=False, peers=PEERS, more_turns=0)
 def fastest(results, speed="rows_per_second"):
     """The name of the fastest peer."""
     return max(results.keys() & (PEERS | PREDICTING_PEERS), key=lambda name: getattr(results[name], speed))
+
+
+def require_learning(name, results):
+    for contestant, result in results.items():
+        if not result.error_after < 0.95 * result.error_before:
+            raise SystemExit(f"{contestant} did not learn {name}: {result}")
 
 
 def _run_peer(module, *arguments):

@@ -26,7 +26,6 @@ from unittest import mock
 
 import jax
 import numpy as np
-import onnxruntime
 import pandas as pd
 import polars as pl
 from scipy import sparse
@@ -34,6 +33,7 @@ from scipy import sparse
 import ranvier as rv
 from benchmarks.estimator_cases import draw
 from benchmarks.peers import numpy_bradley_terry, numpy_lm, tabular_jax
+from benchmarks.peers.onnx_runtime import session_for
 from benchmarks.timing import describe_machine, geometric_mean, on_cores, print_table, side_by_side
 from ranvier.engine.machine import cpu_allowance
 from ranvier.estimators.preference.additive import Basis
@@ -135,11 +135,7 @@ def compare_fit(name, case):
 
 
 def onnx_predictor(case, content, threads):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Its idle threads would otherwise go on spinning while the others are timed.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session, read = onnxruntime.InferenceSession(content, options), reader(case)
+    session, read = session_for(content, threads), reader(case)
     names, output = {each.name for each in session.get_inputs()}, [session.get_outputs()[-1].name]
     places = {} if names == {"X"} else {name: at for at, name in enumerate(case.X.columns) if name in names}
 

@@ -18,11 +18,15 @@ def trainer_for(workload, **settings):
     return rv.Trainer(network_for(workload), loss, rules[workload.optimizer], workload.batch_size, seed=0, **settings)
 
 
-def run_trainer(workload, seconds, time_prediction=False):
-    trainer, (X, y) = trainer_for(workload), workload.data()
+def run_trainer(workload, seconds, time_prediction=False, **settings):
+    trainer, (X, y) = trainer_for(workload, **settings), workload.data()
     return measure(
         workload, lambda epochs: trainer.fit(X, y, epochs), trainer.network.predict, seconds, None, time_prediction
     )
+
+
+def run_bfloat16(*arguments):
+    return run_trainer(*arguments, precision="bfloat16")
 
 
 def run_estimator(workload, seconds, time_prediction=False):

@@ -4,12 +4,12 @@ import sys
 from itertools import cycle
 
 import numpy as np
-import onnxruntime
 from skl2onnx import to_onnx
 from sklearn import neural_network
 
 import ranvier as rv
 from benchmarks.ours import trainer_for
+from benchmarks.peers.onnx_runtime import session_for
 from benchmarks.timing import describe_machine, geometric_mean, print_table, side_by_side
 from benchmarks.workloads import WORKLOADS
 from ranvier.engine.machine import cpu_allowance
@@ -40,11 +40,7 @@ def predictors(workload, X):
         model.graph.initializer.remove(unused)
     calls = {"Network": lambda: network.predict(X), "estimator": lambda: ours.predict(X)}
     for threads in {1, cpu_allowance()}:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        # Its idle threads would otherwise go on spinning while the others are timed.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        session, feed = onnxruntime.InferenceSession(model.SerializeToString(), options), {"X": X}
+        session, feed = session_for(model.SerializeToString(), threads), {"X": X}
         calls[threads] = lambda session=session, feed=feed: session.run(None, feed)
         np.testing.assert_allclose(calls[threads]()[0], network.predict(X), atol=1e-4)
     return calls, lambda: theirs.predict(X)

@@ -1,11 +1,10 @@
 """Training speed on the six standard workloads."""
 
 import argparse
-import sys
 
 from benchmarks import chart
 from benchmarks.ceiling import flops_per_core
-from benchmarks.contest import PEERS, contest, fastest
+from benchmarks.contest import PEERS, contest, fastest, require_learning
 from benchmarks.timing import describe_machine, geometric_mean, print_table
 from benchmarks.workloads import WORKLOADS
 from ranvier.engine.machine import cpu_allowance
@@ -20,9 +19,7 @@ def main(names, chart_path):
     for name in names:
         workload = WORKLOADS[name]
         results = contest(workload, SECONDS, more_turns=MORE_TURNS)
-        for contestant, result in results.items():
-            if not result.error_after < 0.95 * result.error_before:
-                sys.exit(f"{contestant} did not learn {name}: {result}")
+        require_learning(name, results)
         speeds = {contestant: result.rows_per_second / 1e3 for contestant, result in results.items()}
         ratios.append([speeds[each] / speeds[fastest(results)] for each in ("Trainer", "estimator")])
         share = f"{speeds['Trainer'] * 1e3 * workload.flops_per_row / ceiling:.0%}"

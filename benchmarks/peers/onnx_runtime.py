@@ -17,15 +17,19 @@ _OPERATORS = {
 }  # fmt: skip
 
 
+def session_for(content, threads):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Its idle threads would otherwise go on spinning while the others are timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(content, options)
+
+
 def run(workload, seconds, time_prediction=True):
     if workload.sparse_values:
         return None
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = cpu_allowance()
-    # Its idle threads would otherwise go on spinning while the others are timed.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
-        session = onnxruntime.InferenceSession(_model(workload).SerializeToString(), options)
+        session = session_for(_model(workload).SerializeToString(), cpu_allowance())
     except NoKernel:  # many operators have none for float64
         return None
     return Result(0.0, np.nan, np.nan, predicted_per_second(workload, lambda X: session.run(None, {"0": X})))
