@@ -135,7 +135,7 @@ class Sweeper:
     def __init__(self, blueprint: Blueprint, parameters: Array) -> None:
         self.blueprint, self.parameters = blueprint, parameters
         self._idle: defaultdict[tuple[Request, Form, int, int, bool], list[Sweep]] = defaultdict(list)
-        self._dense_cost, self._grain = blueprint.cost(), blueprint.grain
+        self._dense_cost = blueprint.cost()
 
     def run(self, request: Request, data: Data, n_threads: int | None = None) -> list[Array]:
         """One matrix for each want, with a row for each row of `data`."""
@@ -148,7 +148,7 @@ class Sweeper:
             else 1
         )
         in_place = rows * self.blueprint.widths[0] >= _WORTH_ITS_OWN_CODE
-        key = request, data.form, threads, FEW_ROWS if rows <= FEW_ROWS else self._grain, in_place
+        key = request, data.form, threads, FEW_ROWS if rows <= FEW_ROWS else self.blueprint.grain, in_place
         if len(self._idle) > _KEPT_SWEEPS:
             self._idle.clear()
         idle = self._idle[key]
