@@ -1,12 +1,13 @@
 """Arguments that several estimators read alike."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from ranvier.encoding.table import Floats
 from ranvier.engine.data import as_numbers
 
 
@@ -14,6 +15,17 @@ def generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
+
+
+@contextmanager
+def refusing_huge_integers() -> Iterator[None]:
+    try:
+        yield
+    except OverflowError as error:
+        raise ValueError(
+            "The data or a parameter holds an integer that is too large for a float: the range of floats ends at "
+            "1.8e308. Scale it, or leave it out."
+        ) from error
 
 
 def exact_array(values: Any) -> NDArray[Any]:
@@ -31,7 +43,7 @@ def one_for_each_row(values: Any, rows: int, name: str) -> NDArray[Any]:
     return array
 
 
-def read_weights(sample_weight: Any, rows: int, name: str = "sample_weight") -> Floats:
+def read_weights(sample_weight: Any, rows: int, name: str = "sample_weight") -> NDArray[np.float64]:
     if sample_weight is None:
         return np.broadcast_to(1.0, rows)
     weights = one_for_each_row(as_numbers(sample_weight, name), rows, name).astype(np.float64)

@@ -1,8 +1,6 @@
 """A smooth and precise stand-in for an expensive function, in that function's own units."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, Self
 
@@ -15,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ranvier.encoding.copies import copy_groups
 from ranvier.engine.buffers import Array
 from ranvier.engine.data import as_numbers, as_rows
-from ranvier.estimators.arguments import generator, read_weights
+from ranvier.estimators.arguments import generator, read_weights, refusing_huge_integers
 from ranvier.formulas.arguments import check_count, check_number, look_up
 from ranvier.formulas.layers import Dense
 from ranvier.network import Network
@@ -94,7 +92,7 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         """`y` has shape (rows,) or (rows, outputs). `X_val` and `y_val` take the place of held-out rows."""
         fresh = type(self)(**self.get_params(deep=False))  # so that a fit that fails leaves this model whole
         try:
-            with _within_floats():
+            with refusing_huge_integers():
                 fresh._fit(X, y, sample_weight, X_val, y_val)
         finally:
             if hasattr(fresh, "history_"):  # as it has after Ctrl-C too, with the best weights so far
@@ -255,17 +253,9 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
             if missing := [name for name in self.feature_names_in_ if name not in frame.columns]:
                 raise ValueError(f"X lacks the column {missing[0]!r}, which the model was fitted with.")
             X = frame.select(list(self.feature_names_in_)).to_native()
-        with _within_floats():
+        with refusing_huge_integers():
             inputs: Array = validate_data(self, X, dtype=_FLOAT, reset=False)
         return inputs
-
-
-@contextmanager
-def _within_floats() -> Iterator[None]:
-    try:
-        yield
-    except OverflowError:
-        raise ValueError("The data has a whole number beyond 1.8e308, the range of floats. Scale it down.") from None
 
 
 def _center_and_spread(columns: Array) -> tuple[Array, Array]:

@@ -15,9 +15,10 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from ranvier.engine.buffers import Array
+from ranvier.estimators.arguments import refusing_huge_integers
 from ranvier.estimators.mlp.divergence import MLPDivergenceError
 from ranvier.estimators.mlp.examples import Examples, row_order, split
-from ranvier.estimators.mlp.model import SPARSE_FORMATS, refusing_huge_integers
+from ranvier.estimators.mlp.model import SPARSE_FORMATS
 from ranvier.estimators.mlp.monitor import Monitor, loss_divisor, open_curves
 from ranvier.estimators.mlp.online import Online
 from ranvier.estimators.mlp.trainable import Trainable

@@ -1,8 +1,6 @@
 """A fitted estimator: its attributes, what it computes from rows, and its state."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, Self
 
@@ -12,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ranvier.engine.buffers import Array
+from ranvier.estimators.arguments import refusing_huge_integers
 from ranvier.estimators.mlp.options import MLPOptions
 from ranvier.estimators.mlp.weights import Link, Mirror
 from ranvier.network import Network
@@ -22,16 +21,6 @@ SPARSE_FORMATS = ("csr", "csc")
 _SMALL_FRAME = 1 << 16
 #: Attributes that only save time, and are no part of the state.
 _CACHES = ("_link", "_mirror", "_online", "_seeded")
-
-
-@contextmanager
-def refusing_huge_integers() -> Iterator[None]:
-    try:
-        yield
-    except OverflowError as error:
-        raise ValueError(
-            "The data or a parameter holds an integer that is too large for a float. Scale it, or leave it out."
-        ) from error
 
 
 class MLPModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPOptions):  # type: ignore[misc]
