@@ -103,6 +103,22 @@ def test_counts_are_explained_in_their_own_units_with_the_exposure_as_a_column()
     assert relative_error(why.values, exact_values(model, table[:20], table)) < 0.1
 
 
+def test_an_exposure_has_its_share_without_a_log_link_too():
+    table = X[["a", "kind"]].assign(years=np.random.default_rng(1).uniform(0.2, 2, 600))
+    model = fit(rv.TabularRegressor, table, table.years * (5 + X.a + 2 * (X.kind == "y")), exposure="years")
+    why = model.explain(table[:20])
+    np.testing.assert_allclose(totals(why), model.predict(table[:20]), atol=1e-9)
+    assert relative_error(why.values, exact_values(model, table[:20], table)) < 0.1
+
+
+def test_categories_that_came_with_a_warm_start_are_explained():
+    model = fit(rv.TabularRegressor, X[["a", "kind"]], X.a + 2 * (X.kind == "y"), warm_start=True)
+    later = pd.DataFrame({"a": X.a, "kind": np.random.default_rng(1).choice(list("xyzabcdefg"), 600)})
+    model.fit(later, later.a + 2 * later.kind.isin(list("yabc")))
+    why = model.explain(later[:20], background=later[20:60])
+    assert relative_error(why.values, exact_values(model, later[:20], later[20:60])) < 0.05
+
+
 def test_many_columns_recover_a_linear_function():
     numbers, slopes = np.random.default_rng(1).normal(size=(1500, 16)), np.linspace(-2, 2, 16)
     why = fit(rv.TabularRegressor, numbers, numbers @ slopes).explain(numbers[:50])

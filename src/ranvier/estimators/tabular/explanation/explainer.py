@@ -36,6 +36,7 @@ class Explainer:
         self._fitted, reading, head = fitted, fitted.reading, fitted.head
         self._background = _background(fitted, background)
         self._players = {column: place for place, column in enumerate(reading.used)}
+        self._exposure: Any = fitted.exposure if isinstance(fitted, FittedRegressor) else None
         automatic = _METHODS["permutation" if len(self._players) <= _MOST_PERMUTED_COLUMNS else "gradient"]
         sampler, usual = look_up("method", method, {"auto": automatic} | _METHODS)
         count = usual if n_samples is None else check_count("n_samples", n_samples)
@@ -73,6 +74,8 @@ class Explainer:
             own = self._of_linear_scores(read, n_threads)
             if fitted.head.exp:
                 own = self._of_product(read, own, n_threads)
+            elif self._exposure is not None:
+                own = self._of_total(read, own, n_threads)
         values[:, fitted.reading.used] = _summing_to(own, scores - self._base)
         bases = np.tile(self._base, (rows, 1))
         if outputs == 1 and getattr(fitted, "target_shape", ()) == ():
@@ -119,10 +122,20 @@ class Explainer:
 
     def _factors(self, read: Any, logs: Floats, n_threads: int | None) -> Floats:
         factors: Floats = np.exp(_summing_to(logs, self._linear_scores(read, n_threads) - self._linear_base))
-        fitted = self._fitted
-        if isinstance(fitted, FittedRegressor) and fitted.exposure is not None:
-            factors[:, self._players[fitted.exposure]] = np.c_[read[fitted.reading.value_places[fitted.exposure]]]
+        if self._exposure is not None:
+            factors[:, self._players[self._exposure]] = self._exposures(read)
         return factors
+
+    def _of_total(self, read: Any, of_rate: Floats, n_threads: int | None) -> Floats:
+        """The Shapley values of a rate times the exposure, which joins before each other column in half the orders."""
+        rates, exposures = self._linear_scores(read, n_threads), self._exposures(read)
+        usual = self._exposures(self._background).mean()
+        values: Floats = _summing_to(of_rate, rates - self._linear_base) * (exposures[:, None] + usual) / 2
+        values[:, self._players[self._exposure]] = (exposures - usual) * (rates + self._linear_base) / 2
+        return values
+
+    def _exposures(self, read: Any) -> Floats:
+        return np.asarray(read[self._fitted.reading.value_places[self._exposure]])[:, None]
 
     @cached_property
     def _usual_factors(self) -> tuple[Floats, Floats]:
@@ -195,8 +208,8 @@ def _outputs(fitted: Fitted) -> tuple[Floats, list[str]]:
 def _dealt(demands: Floats, count: int, rows: int) -> list[Array]:
     """For each member, some of the background's rows, such that both they and all together are evenly spread."""
     counts = np.maximum(np.round(count * demands / (demands.sum() or 1)), _FEWEST_SAMPLES).astype(int) * (demands > 0)
-    turns = np.concatenate([(np.arange(each) + 0.5) / max(each, 1) for each in counts])
-    places = turns.argsort(kind="stable").argsort() * rows // max(len(turns), 1)
+    quantiles = np.concatenate([(np.arange(each) + 0.5) / max(each, 1) for each in counts])
+    places = quantiles.argsort(kind="stable").argsort() * rows // max(len(quantiles), 1)
     return np.split(places, np.cumsum(counts)[:-1])
 
 

@@ -18,7 +18,7 @@ from ranvier.nn.network import Network
 
 
 class Embedder:
-    """For one encoding: which rows of a `Member.table` make each column's embedding, and in what shares."""
+    """For one encoding: which rows of an `ExplainedMember.table` make each column's embedding, and in what shares."""
 
     def __init__(self, encoding: Encoding, players: dict[int, int]) -> None:
         self._plain, self._count = len(encoding.plain), len(players)
@@ -41,6 +41,8 @@ class Embedder:
         inputs = inputs.toarray() if sparse.issparse(inputs) else inputs
         rows, plain = len(inputs), self._plain
         positions = inputs[:, plain:] + ~self._is_ordered
+        # A category that came with a warm start lies beyond an earlier member's table, and adds nothing there.
+        positions = np.where(self._is_ordered | (positions <= self._sizes), positions, 0)
         below = np.minimum(positions.astype(np.int64), self._sizes - 1)
         above = (positions - below).astype(SINGLE)
         values = np.hstack([inputs[:, :plain], 1 - above, above])
