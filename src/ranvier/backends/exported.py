@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from ranvier.arrays import Array
-from ranvier.ir import building
+from ranvier.ir import building, ops
 from ranvier.ir.expr import lift
 from ranvier.ir.formula import Formula
 from ranvier.ir.graph import Bucketize, Constant, Elementwise, Encode, Input, MatMul, Node, replaced, topological
@@ -21,6 +22,8 @@ class Field:
     kind: str = "number"
     #: For each spelling of a category.
     codes: Mapping[str, int] = field(default_factory=dict)
+    #: The numbers that stand for a missing one, each with a tolerance.
+    no_data_codes: Sequence[tuple[float, float]] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,25 @@ class ExportedModel:
     is_flat: bool = False
     #: Whether users hold the inputs as separate columns, and not as one matrix.
     by_column: bool = False
+
+    @property
+    def no_data_codes(self) -> list[Array]:
+        """As many arrays as any field has codes. Each has a row of codes and one of tolerances, or NaN for none."""
+        codes = zip_longest(*(each.no_data_codes for each in self.fields), fillvalue=(np.nan, np.nan))
+        return [np.transpose(pairs) for pairs in codes]
+
+    def with_codes_as_nan(self) -> "ExportedModel":
+        """The same model, which first makes NaN of its no-data codes. Integer code has no NaN, and does without."""
+        row: Node = self.inputs
+        for pair in self.no_data_codes:
+            constants = (building.constant(values, row.dtype) for values in pair)
+            row = building.formula_of(
+                lambda x, code, most: ops.where(abs(x - code) <= most, np.nan, x), row, *constants
+            )
+        if row is self.inputs:
+            return self
+        roots = replaced([node for node in (self.outputs, self.scores) if node], {self.inputs: row})
+        return replace(self, outputs=roots[0], scores=self.scores and roots[-1])
 
     def lowered(self) -> "ExportedModel":
         """The same model, in which the only encodings are one-hot ones that a product reads."""

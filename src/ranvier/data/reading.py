@@ -114,8 +114,7 @@ class Column:
                 problem = format.complaint(cell, cells.dialect) or self._complaint(cell, is_training)
                 raise ValueError(f"{table.where(row)}, column {shown(self.name)}: {problem}")
             remarks[self.name, "unreadable, taken as missing"] += count
-        for code in self._no_data_codes:
-            tolerance = abs(code) * 1e-7 if self.kind == "number" and code % 1 else 0  # float32 has no -99.9
+        for code, tolerance in self.no_data_codes:
             values = np.where(abs(values - code) <= tolerance, np.nan, values)
         if not is_training:
             self.check_filled(values, remarks)
@@ -140,10 +139,12 @@ class Column:
         return frozenset(map(fold, self.markers))
 
     @cached_property
-    def _no_data_codes(self) -> list[float]:
+    def no_data_codes(self) -> list[tuple[float, float]]:
+        """The markers that are numbers or dates, each with a tolerance: float32 has no -99.9."""
         if isinstance(self.format, DateFormat):
-            return [code for code in self.format.parse(self.markers)[0] if code is not None]
-        return [code for code in _PLAIN.parse(self.markers) if code is not None and math.isfinite(code)]
+            return [(code, 0.0) for code in self.format.parse(self.markers)[0] if code is not None]
+        codes = [code for code in _PLAIN.parse(self.markers) if code is not None and math.isfinite(code)]
+        return [(code, abs(code) * 1e-7 if code % 1 else 0.0) for code in codes]
 
     def _parsed(self, cells: Cells, format: Any, remarks: Remarks) -> tuple[Array, Array | None, Any]:
         """The values, which rows could not be read, and the format that these cells turned out to have."""

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import ranvier as rv
-from tests.io.export.runners import SANITIZED, assert_close, run_c, run_onnx, run_program
+from tests.io.export.runners import SANITIZED, assert_close, run_c, run_integers, run_onnx, run_program
 from tests.io.models import AWKWARD, MLP, RECIPES, SMALL, TABLE, X, fitted
 
 
@@ -97,7 +97,21 @@ def test_quantiles_are_exported_in_place_of_the_prediction(tmp_path):
         run_c(model, 2 * X, tmp_path, dtype="float32", quantiles=levels), model.predict_quantiles(2 * X, levels)
     )
     with pytest.raises(ValueError, match="Only a TabularRegressor"):
-        rv.export_onnx(rv.Network(1, [rv.Dense(1)]), tmp_path / "m.onnx", quantiles=levels)
+        rv.export_onnx(rv.Trainer(rv.Network(1, [rv.Dense(1)])), tmp_path / "m.onnx", quantiles=levels)
+
+
+def test_no_data_codes_are_missing_as_in_predict(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(300, 3))
+    rows[:30, 0], rows[30:60, 0], rows[40:90, 1] = -9999, np.float32(-99.9), 999
+    y = np.where(abs(rows) > 9, 3, rows).sum(axis=1)
+    model = rv.TabularRegressor(**SMALL, missing_values={0: [-9999, -99.9], 1: [999]}).fit(rows, y)
+    expected = model.predict(np.where(abs(rows) > 9, np.nan, rows))
+    assert_close(run_onnx(model, rows, tmp_path)["prediction"], expected)
+    for dtype in (None, "float32"):
+        assert_close(run_c(model, rows, tmp_path, dtype=dtype)[:, 0], expected)
+    report = rv.export_c(model, tmp_path / "m.h", dtype="int16", calibration=rows)
+    _, found = run_integers(tmp_path, np.round(rows * report.input_scale), has_classes=False)
+    assert_close(found[:, 0] / report.output_scale, expected, 0.01)
 
 
 def test_a_wide_sparse_model_agrees(tmp_path):

@@ -97,7 +97,7 @@ def export_c(
     else:
         if calibration is not None or input_scale is not None:
             raise ValueError('calibration and input_scale are for dtype="int8" and "int16".')
-        exported = _exported(model, dtype, quantiles)
+        exported = _exported(model, dtype, quantiles).with_codes_as_nan()
         exported = in_float32(exported) if chosen is not None and chosen == SINGLE else exported
         code = floating_code(exported, prefix, tables, jacobian)
         code = with_learning(code, learner_of(model, exported.outputs.dtype), prefix, tables) if learn else code
@@ -137,7 +137,7 @@ def export_onnx(
     """
     from ranvier.backends.onnx import OnnxPrinter
 
-    exported = _exported(model, dtype, quantiles)
+    exported = _exported(model, dtype, quantiles).with_codes_as_nan()
     try:
         content = OnnxPrinter(exported).model().SerializeToString()
     except UnicodeEncodeError as error:
@@ -158,7 +158,8 @@ def _exported(model: Any, dtype: DTypeLike | None, quantiles: Sequence[float] | 
     real = _known(dtype)
     check_model(model)
     network = model.network if isinstance(model, Trainer) else model
-    if quantiles is not None and not hasattr(model[-1] if hasattr(model, "steps") else model, "predict_quantiles"):
+    last = model[-1] if hasattr(model, "named_steps") else model
+    if quantiles is not None and not hasattr(last, "predict_quantiles"):
         raise ValueError("Only a TabularRegressor has quantiles to export.")
     if not isinstance(network, Network):
         from ranvier.io.export.estimators import exported_estimator

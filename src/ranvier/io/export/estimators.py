@@ -12,6 +12,7 @@ from ranvier.arguments import check_levels
 from ranvier.arrays import Array
 from ranvier.backends.exported import ExportedModel, Field
 from ranvier.data.cells import as_text
+from ranvier.data.reading import Column
 from ranvier.data.remarks import setting
 from ranvier.estimators.mlp import MLPClassifier
 from ranvier.estimators.surrogate import SurrogateRegressor
@@ -77,7 +78,7 @@ def _tabular(exported: ExportedModel, estimator: Any, dtype: DType, quantiles: A
         )
     categories = [column.name for column in reading.columns if column.kind == "category"]
     if exported.outputs is exported.inputs:
-        fields = [Field(column.name, column.kind, getattr(column.format, "codes", {})) for column in reading.columns]
+        fields = list(map(_field, reading.columns))
         exported = replace(exported, fields=fields, by_column=reading.named or bool(categories))
     elif categories:
         raise ValueError(
@@ -93,6 +94,11 @@ def _tabular(exported: ExportedModel, estimator: Any, dtype: DType, quantiles: A
     if not hasattr(model, "classes"):
         return exported
     return _classes(exported, model.classes, values, formula_of(lambda p: p * model.decision_weights, values))
+
+
+def _field(column: Column) -> Field:
+    no_data_codes = column.no_data_codes if column.kind in ("number", "date") else ()
+    return Field(column.name, column.kind, getattr(column.format, "codes", {}), no_data_codes)
 
 
 def _classes(exported: ExportedModel, classes: Array, probabilities: Node, scores: Node) -> ExportedModel:

@@ -162,6 +162,9 @@ def _offset(low: Array, high: Array, scale: Array) -> Array:
 def _inputs(model: ExportedModel, units: Units, rows: Array) -> Fixed:
     x = ints.inputs(model.inputs.width)
     missing = ints.less(x, INT32_MIN + 1) if model.inputs.allows_missing else None
+    for codes, _ in model.no_data_codes:
+        code = units.integers(codes).astype(np.int64)
+        missing = fixed.either(missing, ints.multiply(ints.less(x, code + 1), fixed.opposite(ints.less(x, code))))
     return Fixed(ints.clip(x, -LONG, LONG), 1 / units.scale, units.offset, rows, missing)
 
 
