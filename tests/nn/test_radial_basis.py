@@ -14,7 +14,7 @@ def network(kernel, *others):
     return net, net.named_parameters()["0.centers"].T.copy()
 
 
-@pytest.mark.parametrize(("kernel", "peer"), [("gaussian", RBF(1 / SCALES)), ("matern", Matern(1 / SCALES, nu=2.5))])
+@pytest.mark.parametrize(("kernel", "peer"), [("gaussian", RBF(1 / SCALES)), ("Matern", Matern(1 / SCALES, nu=2.5))])
 def test_the_units_are_scikit_learns_kernels(kernel, peer):
     net, centers = network(kernel)
     points = np.vstack([X, centers])

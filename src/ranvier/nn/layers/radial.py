@@ -66,6 +66,7 @@ class RadialBasis(Layer):
     def __post_init__(self) -> None:
         vars(self)["units"] = check_count("units", self.units)
         look_up("kernel", self.kernel, _KERNELS)
+        vars(self)["kernel"] = self.kernel.lower()
 
     def parameters(self, n_inputs: int) -> Mapping[str, Weights]:
         centers = Weights((n_inputs, self.units), lambda random, shape: random.uniform(-1, 1, shape), regularized=False)
