@@ -12,8 +12,8 @@ from ranvier.arrays import Array, as_numbers, as_rows
 from ranvier.backends.inference import CompiledGraph
 from ranvier.compiler.data import Data, as_inputs
 from ranvier.ir import building
-from ranvier.ir.derivatives import forward, reverse
-from ranvier.ir.graph import DOUBLE, SINGLE, Input, Node, Param
+from ranvier.ir.graph import DOUBLE, SINGLE, Node, Param
+from ranvier.nn import input_derivatives
 from ranvier.nn.activations import Softmax
 from ranvier.nn.architecture import Architecture
 from ranvier.nn.layers.base import Layer, as_layers
@@ -202,7 +202,7 @@ class Network(Storable):
         inputs = as_inputs(X, self.n_inputs, self.dtype)
         seeds = as_rows(output_gradient, "output_gradient", len(Data(inputs)), self.n_outputs)
         try:
-            return self.compiled("vjp", _vjp).run(Data(inputs, seeds), n_threads)[0]
+            return self.compiled("vjp", input_derivatives.vjp).run(Data(inputs, seeds), n_threads)[0]
         except ValueError as error:
             raise ValueError(str(error).replace("targets", "output_gradient", 1)) from None
 
@@ -214,7 +214,8 @@ class Network(Storable):
         >>> rv.Network(2, [rv.Dense(1)], parameters=[3, 4, 0]).jacobian([1, 1])
         array([[[3., 4.]]], dtype=float32)
         """
-        return self._unstack(self.compiled("jacobian", _jacobian, self._jacobian_directions)(X, n_threads))
+        graph = self.compiled("jacobian", input_derivatives.jacobian, input_derivatives.jacobian_directions)
+        return input_derivatives.as_jacobians(self.architecture, graph(X, n_threads))
 
     def predict_with_jacobian(self, X: Any, *, n_threads: int | None = None) -> tuple[Array, Array]:
         """`predict(X)` and `jacobian(X)`; for one row, from a single pass.
@@ -230,7 +231,7 @@ class Network(Storable):
         outputs, derivatives = self._predict_with_jacobian(X, n_threads)
         if len(derivatives) == self._n_outputs:  # a row for each output, from reverse mode
             return outputs if self._n_outputs == 1 else outputs[:1], derivatives[None]
-        return outputs[:1], self._unstack(derivatives)
+        return outputs[:1], input_derivatives.as_jacobians(self.architecture, derivatives)
 
     def hessian(self, X: Any, *, n_threads: int | None = None) -> Array:
         """The second derivative of each output by each pair of inputs, of shape (rows, outputs, inputs, inputs).
@@ -242,10 +243,9 @@ class Network(Storable):
         array([[2., 4.],
                [4., 8.]], dtype=float32)
         """
-        shape = self.n_outputs, self.n_inputs
-        graph = self.compiled("hessian", _hessian, lambda: np.indices(shape, np.int32).reshape(2, -1).T.copy())
+        graph = self.compiled("hessian", input_derivatives.hessian, input_derivatives.hessian_directions)
         derivatives: Array = graph(X, n_threads)
-        return derivatives.reshape(-1, *shape, self.n_inputs)
+        return derivatives.reshape(-1, self.n_outputs, self.n_inputs, self.n_inputs)
 
     def copy(self) -> Self:
         """An independent network with the same layers and parameters."""
@@ -330,13 +330,13 @@ class Network(Storable):
 
     def compiled(
         self, key: Hashable, outputs: Callable[[Architecture], Sequence[Node]],
-        directions: Callable[[], Array] | None = None,
+        directions: Callable[[Architecture], Array] | None = None,
     ) -> CompiledGraph:  # fmt: skip
         """Some function of the inputs and the parameters, which is made on the first call with this `key`."""
         if key not in self._graphs:
             net = self.architecture
             self._graphs[key] = CompiledGraph(
-                net.inputs, outputs(net), net.layout, self.storage, directions=directions and directions()
+                net.inputs, outputs(net), net.layout, self.storage, directions=directions and directions(net)
             )
         return self._graphs[key]
 
@@ -370,7 +370,7 @@ class Network(Storable):
     def _predict_with_jacobian(self) -> Callable[..., Any]:
         """A bound method, which is quicker to call than the graph itself. Freezing layers leaves it valid."""
         return self.compiled(
-            "both", lambda net: [net.model.output, *_jacobian(net)], self._jacobian_directions
+            "both", input_derivatives.outputs_and_jacobian, input_derivatives.jacobian_directions
         ).__call__
 
     def _position(self, layer: int) -> int:
@@ -386,43 +386,7 @@ class Network(Storable):
         placements = self.architecture.layout.placements
         return self.dtype, [(node.name, node.rows, node.width, place) for node, place in placements.items()]
 
-    def _jacobian_directions(self) -> Array:
-        return np.arange(self.n_inputs if _goes_forward(self.architecture) else self.n_outputs, dtype=np.int32)[:, None]
-
-    def _unstack(self, derivatives: Array) -> Array:
-        if _goes_forward(self.architecture):
-            return np.ascontiguousarray(derivatives.reshape(-1, self.n_inputs, self.n_outputs).swapaxes(1, 2))
-        return derivatives.reshape(-1, self.n_outputs, self.n_inputs)
-
 
 def _largest(net: Architecture) -> list[Node]:
     (z, activation), *others = net.model.heads
     return [building.argmax(z if isinstance(activation, Softmax) and not others else net.model.output)]
-
-
-def _pulled_back(net: Architecture, seed: Node) -> Node:
-    found = reverse({net.model.output: seed}, [net.inputs])
-    return found.get(net.inputs) or building.full(0, net.inputs.width, net.dtype)
-
-
-def _vjp(net: Architecture) -> list[Node]:
-    return [_pulled_back(net, Input((), net.model.output.width, net.dtype, "targets"))]
-
-
-def _goes_forward(net: Architecture) -> bool:
-    """Forward mode takes a pass for each input, and reverse mode one for each output."""
-    return net.inputs.width < net.model.output.width
-
-
-def _jacobian(net: Architecture) -> list[Node]:
-    direction = Input((), 1, net.dtype, "targets")
-    if _goes_forward(net):
-        return forward([net.model.output], {net.inputs: building.one_hot(direction, net.inputs.width)})
-    return [_pulled_back(net, building.one_hot(direction, net.model.output.width))]
-
-
-def _hessian(net: Architecture) -> list[Node]:
-    """Forward over reverse. Each direction is an output and an input, and gives one row of that output's Hessian."""
-    output, by = (building.take(direction, [k]) for direction in [Input((), 2, net.dtype, "targets")] for k in (0, 1))
-    gradient = _pulled_back(net, building.one_hot(output, net.model.output.width))
-    return forward([gradient], {net.inputs: building.one_hot(by, net.inputs.width)})
