@@ -137,9 +137,8 @@ class OnnxPrinter:
             places = self._cast(self._node("Greater", values, self._constant(0.5, decisive.dtype)), _INDEX)
         places = self._node("Where", self._node("IsNaN", values), self._constant(len(labels), _INDEX), places)
         unused = next(number for number in count(-1, -1) if number not in labels)
-        spares: dict[type, list[Any]] = {str: [""], float: [math.nan], int: [unused], bool: []}
-        spare = spares[type(labels[0])]
-        table = np.array([*labels, *spare], object if isinstance(labels[0], str) else None)
+        no_class: dict[type, list[Any]] = {str: [""], float: [math.nan], int: [unused], bool: []}
+        table = np.array([*labels, *no_class[type(labels[0])]], object if isinstance(labels[0], str) else None)
         return (
             self._node("Gather", self._constant(table, table.dtype), places),
             table.dtype,

@@ -103,7 +103,6 @@ def load_fann(path: str | os.PathLike[str], *, scaling: bool = True, dtype: DTyp
 
     >>> import tempfile
     >>> from pathlib import Path
-    >>> import ranvier as rv
     >>> text = '''FANN_FLO_2.1
     ... num_layers=2
     ... network_type=0

@@ -12,7 +12,7 @@ from ranvier.metrics.queries import Floats, Indices, Queries, run_starts
 from ranvier.nn.ranking import Gain
 
 Empty = Literal["skip", "zero", "one"]
-Weights = ArrayLike | Mapping[Any, float] | None
+QueryWeights = ArrayLike | Mapping[Any, float] | None
 
 _EMPTY_SCORES = {"skip": np.nan, "zero": 0.0, "one": 1.0}
 
@@ -40,7 +40,6 @@ class Judgements:
 
     Examples
     --------
-    >>> import ranvier as rv
     >>> judged, scores = rv.metrics.Judgements([1, 0, 0, 1], qid=["a", "a", "b", "b"]), [0.9, 0.1, 0.8, 0.2]
     >>> judged.ndcg(scores).round(2).tolist(), judged.pairwise_accuracy(scores).tolist()
     ([1.0, 0.63], [1.0, 0.0])
@@ -56,7 +55,7 @@ class Judgements:
         k: int | None = None,
         gain: Gain = "exponential",
         empty: Empty = "skip",
-        weights: Weights = None,
+        weights: QueryWeights = None,
     ) -> None:
         if empty not in _EMPTY_SCORES:
             raise ValueError(f"empty must be 'skip', 'zero' or 'one', not {empty!r}.")
@@ -178,7 +177,7 @@ def ndcg(
     k: int | None = None,
     gain: Gain = "exponential",
     empty: Empty = "skip",
-    weights: Weights = None,
+    weights: QueryWeights = None,
 ) -> float:
     """Mean NDCG@k over queries.
 
@@ -190,7 +189,6 @@ def ndcg(
 
     Examples
     --------
-    >>> import ranvier as rv
     >>> round(rv.metrics.ndcg([0, 1], [0.8, 0.2], qid=[7, 7]), 2)
     0.63
     """
@@ -199,7 +197,13 @@ def ndcg(
 
 
 def mean_average_precision(
-    y: ArrayLike, scores: ArrayLike, qid: Any, *, k: int | None = None, empty: Empty = "skip", weights: Weights = None
+    y: ArrayLike,
+    scores: ArrayLike,
+    qid: Any,
+    *,
+    k: int | None = None,
+    empty: Empty = "skip",
+    weights: QueryWeights = None,
 ) -> float:
     """MAP@k over queries.
 
@@ -211,7 +215,6 @@ def mean_average_precision(
 
     Examples
     --------
-    >>> import ranvier as rv
     >>> round(rv.metrics.mean_average_precision([0, 1], [0.8, 0.2], qid=[7, 7]), 2)
     0.5
     """
@@ -220,7 +223,13 @@ def mean_average_precision(
 
 
 def mean_reciprocal_rank(
-    y: ArrayLike, scores: ArrayLike, qid: Any, *, k: int | None = None, empty: Empty = "skip", weights: Weights = None
+    y: ArrayLike,
+    scores: ArrayLike,
+    qid: Any,
+    *,
+    k: int | None = None,
+    empty: Empty = "skip",
+    weights: QueryWeights = None,
 ) -> float:
     """MRR@k over queries.
 
@@ -232,7 +241,6 @@ def mean_reciprocal_rank(
 
     Examples
     --------
-    >>> import ranvier as rv
     >>> round(rv.metrics.mean_reciprocal_rank([0, 1], [0.8, 0.2], qid=[7, 7]), 2)
     0.5
     """
@@ -241,7 +249,7 @@ def mean_reciprocal_rank(
 
 
 def pairwise_accuracy(
-    y: ArrayLike, scores: ArrayLike, qid: Any, *, empty: Empty = "skip", weights: Weights = None
+    y: ArrayLike, scores: ArrayLike, qid: Any, *, empty: Empty = "skip", weights: QueryWeights = None
 ) -> float:
     """Mean share of a query's pairs in the right order.
 
@@ -253,7 +261,6 @@ def pairwise_accuracy(
 
     Examples
     --------
-    >>> import ranvier as rv
     >>> round(rv.metrics.pairwise_accuracy([0, 1], [0.8, 0.2], qid=[7, 7]), 2)
     0.0
     """

@@ -50,9 +50,8 @@ class Thresholds(NamedTuple):
     def areas(self) -> tuple[float, float]:
         """ROC AUC and average precision. scikit-learn's checks would take seconds over thousands of classes."""
         recall = self.recall
-        return float(np.trapezoid(recall, self.false_positive_rate)), float(
-            np.nansum(np.diff(recall) * self.precision[1:])
-        )
+        average_precision = np.nansum(np.diff(recall) * self.precision[1:])
+        return float(np.trapezoid(recall, self.false_positive_rate)), float(average_precision)
 
     def place(self, threshold: float) -> int:
         """The entry for flagging the scores above this."""

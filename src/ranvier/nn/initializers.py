@@ -182,7 +182,7 @@ _RECTIFIERS = (
 
 
 def get(initializer: str | Initializer | None, activation: activations.Activation) -> Initializer:
-    """The initializer for a name or an instance; by default He before a rectifier, and otherwise Glorot.
+    """The initializer for a name or an instance; or for None, the one that a `Dense` of this activation takes.
 
     Examples
     --------

@@ -184,7 +184,7 @@ class Poisson(Loss):
 
 @final
 class Gamma(Loss):
-    """Half the gamma deviance, for positive amounts whose spread is in proportion to their mean.
+    """Half the gamma deviance, for positive amounts whose spread is in proportion to their mean. Named "gamma".
 
     Examples
     --------
@@ -204,7 +204,7 @@ class Gamma(Loss):
 @final
 @dataclass(frozen=True)
 class Tweedie(Loss):
-    """Half the Tweedie deviance, for amounts that are often exactly zero, such as the cost of a policy's claims.
+    """Half the Tweedie deviance, for amounts that are often exactly zero, as insurance claims are. Named "tweedie".
 
     Parameters
     ----------
@@ -276,7 +276,7 @@ class MulticlassLogLoss(Loss):
 
 @final
 class GaussianLikelihood(Loss):
-    """The negative log-likelihood of a normal distribution whose spread the network learns too.
+    """The negative log-likelihood of a normal distribution whose spread the network learns too. Named "gaussian".
 
     The network has two outputs for each target, side by side: the mean, and the logarithm of the standard deviation.
 

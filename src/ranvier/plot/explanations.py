@@ -198,9 +198,9 @@ def _swarmed(values: Array, width: float) -> Array:
     """Offsets that pile up the dots of each bin of this width, on both sides in turn."""
     bins = np.round(values / width)
     order = np.argsort(bins, kind="stable")
-    turns = np.empty(len(values), int)
-    turns[order] = np.arange(len(values)) - np.searchsorted(bins[order], bins[order])
-    heights = (turns + 1) // 2 * np.where(turns % 2, 1, -1)
+    ranks = np.empty(len(values), int)
+    ranks[order] = np.arange(len(values)) - np.searchsorted(bins[order], bins[order])
+    heights = (ranks + 1) // 2 * np.where(ranks % 2, 1, -1)
     offsets: Array = 0.38 * heights / max(abs(heights).max(), 6)
     return offsets
 

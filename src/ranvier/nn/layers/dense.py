@@ -127,7 +127,8 @@ class Dense(Affine):
     activation : str, Activation, callable or list of these, default="identity"
         A name, an instance, your own formula of `z`, or a list with one of these for each unit.
     init : str or Initializer, optional
-        How the weights start. By default "he" before a rectifier, and otherwise "glorot".
+        How the weights start. By default "he" before a rectifier, `Glorot(5 / 3, draws_biases=True)` before tanh, and
+        otherwise "glorot".
     dropout : float, default=0
         The share of this layer's outputs that are set to zero in training.
     bias : bool, default=True

@@ -12,7 +12,7 @@ from ranvier.backends.c.integer.fixed_point import LONG, SHORT, Fixed
 
 #: Rounding errors are passed on within blocks of this many inputs, which bounds the time and the memory.
 _BLOCK = 512
-#: A product carries an outlier on in full, so its inputs get more room than other values.
+#: A product carries an outlier on in full, so its inputs get more headroom than other values.
 _HEADROOM = 1.0
 _TINY = 1e-200
 
@@ -79,7 +79,7 @@ def _scale(weights: Array, precision: Precision, biases: Array) -> Array:
 
 def _balanced(left: Fixed, weights: Array, smoothing: float, limit: float) -> Fixed:
     """Inputs on grids such that every row of weights is about as large, as in SmoothQuant (Xiao et al., 2023)."""
-    # A unit that never varied has no say in the grids of the others, and gets as much room as its weights allow.
+    # A unit that never varied has no say in the grids of the others, and gets as much range as its weights allow.
     varies = fixed.varies(*(seen := fixed.observed(left.values)))
     low, high = np.where(varies, left.window(_HEADROOM), seen)
     offset = fixed.centre_of(left, low, high)

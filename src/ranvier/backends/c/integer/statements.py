@@ -20,7 +20,7 @@ _TEMPLATES = {
 }  # fmt: skip
 _REDUCTIONS = ("row_sum", "row_max")
 _READ_ROWS = ("take", "dot", "look_up", *_REDUCTIONS)
-#: Products in one turn of the inner loop. On a Cortex-M0 the turn costs as much as a product, and -Os never unrolls.
+#: Products in one iteration of the inner loop. On a Cortex-M0 looping costs as much as one, and -Os never unrolls.
 _UNROLLED = 4
 
 DIVIDE = """\
@@ -143,8 +143,8 @@ class IntegerBody:
         lines = [f"const {kind} *w = {self._table(weights)} + j * {left.width};"]
         lines += [f"const int{self._types[left]}_t *a = {self.places[left]};"]
         if whole:
-            turn = block(*terms, f"w += {_UNROLLED};", f"a += {_UNROLLED};")
-            lines.append(f"do {turn} while (a != {self.places[left]} + {whole});")
+            body = block(*terms, f"w += {_UNROLLED};", f"a += {_UNROLLED};")
+            lines.append(f"do {body} while (a != {self.places[left]} + {whole});")
         return block(*lines, *terms[: left.width - whole])
 
     def _look_up(self, node: Int, total: str) -> str:

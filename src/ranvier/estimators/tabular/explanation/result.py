@@ -60,9 +60,9 @@ class Explanation:
         has_columns = not isinstance(self.feature_names, str)
         present = self.data.ndim > has_columns, has_columns, self.values.ndim > self.data.ndim
         keys = list(key) if isinstance(key, tuple) else [key]
-        spare = [slice(None)] * (self.values.ndim - len(keys) + (has_dots := any(each is ... for each in keys)))
+        whole = [slice(None)] * (self.values.ndim - len(keys) + (has_dots := any(each is ... for each in keys)))
         at = next(place for place, each in enumerate(keys) if each is ...) if has_dots else len(keys)
-        keys[at : at + 1] = spare
+        keys[at : at + 1] = whole
         if len(keys) > self.values.ndim:
             raise IndexError(f"An explanation of shape {self.shape} takes at most {self.values.ndim} indices.")
         given = iter(keys)

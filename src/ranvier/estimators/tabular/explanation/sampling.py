@@ -36,22 +36,25 @@ class Permutations:
 
     def __init__(self, member: ExplainedMember, background: Array, rows: Array, random: np.random.Generator) -> None:
         columns, orders = len(background), 2 * len(rows)
-        turns = random.permuted(np.tile(np.arange(columns), (len(rows), 1)), axis=1)
-        turns = np.concatenate([turns, columns - 1 - turns])
-        self.member, self._turns, self.n_mixes = member, turns, orders * columns
+        positions = random.permuted(np.tile(np.arange(columns), (len(rows), 1)), axis=1)
+        positions = np.concatenate([positions, columns - 1 - positions])
+        self.member, self._positions, self.n_mixes = member, positions, orders * columns
         starts = background[:, np.tile(rows, 2)].swapaxes(0, 1)
         # The mixes between an order's two ends, which are the background row and the row itself.
-        has_joined = (turns[:, None] < np.arange(1, columns)[:, None]).astype(SINGLE)
+        has_joined = (positions[:, None] < np.arange(1, columns)[:, None]).astype(SINGLE)
         self._masks = np.vstack([has_joined.reshape(-1, columns), np.ones((1, columns), SINGLE)])
         self._rests = np.vstack([((1 - has_joined) @ starts).reshape(-1, member.width), 0 * starts[0, :1]])
         self._start_scores = member.scores(starts.sum(axis=1))
 
     def __call__(self, embeddings: Array) -> Array:
-        scores, (orders, columns) = self.member.scores(_mixes(self._masks, embeddings, self._rests)), self._turns.shape
+        scores, (orders, columns) = (
+            self.member.scores(_mixes(self._masks, embeddings, self._rests)),
+            self._positions.shape,
+        )
         path = np.empty((orders, columns + 1, *scores.shape[1:]), SINGLE)
         path[:, 0], path[:, -1] = self._start_scores[:, None], scores[-1]
         path[:, 1:-1] = scores[:-1].reshape(path[:, 1:-1].shape)
-        steps: Array = np.diff(path, axis=1)[np.arange(orders)[:, None], self._turns]
+        steps: Array = np.diff(path, axis=1)[np.arange(orders)[:, None], self._positions]
         values: Array = steps.mean(axis=0)
         return values.swapaxes(0, 1)
 
