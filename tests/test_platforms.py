@@ -61,7 +61,7 @@ def test_an_output_folder_that_cannot_be_written_is_refused_at_once(tmp_path):
 
 
 def test_the_command_trains_and_predicts_on_zoned_nanosecond_timestamps(tmp_path, monkeypatch):
-    """Typer before 0.19 cannot start the command, and DuckDB 2.0.0 cannot read such a column."""
+    """Click before 8.5 cannot start the command, and DuckDB 2.0.0 cannot read such a column."""
     monkeypatch.chdir(tmp_path)
     days = np.random.default_rng(0).permutation(200)
     when = pd.Timestamp("2024-01-01", tz="Europe/Paris") + pd.to_timedelta(days, "D")

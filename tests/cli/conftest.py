@@ -9,7 +9,7 @@ from contextlib import chdir
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from ranvier.cli.app import app
 

@@ -1,89 +1,58 @@
 """The commands. Each imports its work when it runs, so that `--help` is quick."""
 
 import gc
-import inspect
 import io
 import os
 import signal
 import sys
-from collections.abc import Callable
-from dataclasses import fields, is_dataclass
-from functools import wraps
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
-from typer import Argument, Option
+import click
 
 from ranvier import __version__
-from ranvier.cli.mistakes import reported
+from ranvier.cli.declaring import Option, Whole, as_command
 from ranvier.cli.options import FileFlags, HeaderFlags, TrainFlags, column, levels, share
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
-Data = Annotated[
-    Path, Argument(help="Delimited text, xlsx, Parquet, JSON Lines, ARFF, LETOR or FANN data; - for input.")
-]
-ModelFile = Annotated[Path, Argument(help="A model file, such as houses.rvn.")]
-Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Data = Annotated[Path, "Delimited text, xlsx, Parquet, JSON Lines, ARFF, LETOR or FANN data; - for input."]
+ModelFile = Annotated[Path, "A model file, such as houses.rvn."]
+Json = Annotated[bool, Option(help="Print the result as JSON.")]
 Report = Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained HTML report.")]
 Threshold = Annotated[
     float | None,
     Option(
         metavar="P",
-        callback=share,
+        check=share,
         help="Predict the positive class above this probability.  [default: as in training]",
     ),
 ]
-Force = Annotated[bool, Option("--force", help="Replace an output file even if it holds something else.")]
+Force = Annotated[bool, Option(help="Replace an output file even if it holds something else.")]
 
 
-def _output(meaning: str) -> Any:
+def _output(meaning: str) -> Option:
     return Option("--output", "-o", metavar="FILE", help=meaning)
 
 
-def _version(asked: bool) -> None:
-    if asked:
-        print(f"ranvier {__version__}")
-        raise typer.Exit
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order of use, and not of the alphabet."""
+        return list(self.commands)
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Declare a command that reports mistakes. A parameter that is a dataclass stands for an option for each field."""
-    own = inspect.signature(function).parameters
-    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
-
-    @wraps(function)
-    def run(**given: Any) -> None:
-        with reported():
-            made = {name: kind(**{f.name: given.pop(f.name) for f in fields(kind)}) for name, kind in groups.items()}
-            function(**given, **made)
-
-    options = [
-        option.replace(kind=option.KEYWORD_ONLY)
-        for name, each in own.items()
-        for option in (inspect.signature(groups[name]).parameters.values() if name in groups else [each])
-    ]
-    run.__signature__, run.__annotations__ = inspect.Signature(options), {o.name: o.annotation for o in options}  # type: ignore[attr-defined]
-    return app.command()(run)
-
-
-@app.callback()
-def _options(
-    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
-) -> None:
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="ranvier %(version)s", help="Print the version.")
+def app() -> None:
     """From a table to a trained neural network, and from that to predictions.
 
     \b
       ranvier train houses.csv --target price -o houses.rvn --report houses.html
       ranvier predict houses.rvn new.csv -o predictions.csv
     """
+
+
+def command(function: Callable[..., None]) -> None:
+    app.add_command(as_command(function))
 
 
 @command
@@ -116,14 +85,15 @@ def predict(
     data: Data,
     *,
     output: Annotated[Path | None, _output("A .csv, .tsv, .gz or .parquet file.  [default: print CSV]")] = None,
-    keep: Annotated[list[str] | None, column("Copy this column, such as an id, as typed. Repeatable.")] = None,
-    probabilities: Annotated[bool, Option("--probabilities", help="Add each class's probability.")] = False,
+    keep: Annotated[Sequence[str] | None, column("Copy this column, such as an id, as typed. Repeatable.")] = None,
+    probabilities: Annotated[bool, Option(help="Add each class's probability.")] = False,
     interval: Annotated[
-        float | None, Option(metavar="COVERAGE", callback=share, help="Add bounds for this share of values, as 0.9.")
+        float | None, Option(metavar="COVERAGE", check=share, help="Add bounds for this share of values, as 0.9.")
     ] = None,
     quantiles: Annotated[str | None, Option(metavar="0.05,0.5,0.95", help="Add these quantiles of each value.")] = None,
     explain: Annotated[
-        int | None, Option(metavar="N", min=1, help="Add the N columns with the most effect on each prediction.")
+        int | None,
+        Option(metavar="N", type=Whole(1), help="Add the N columns with the most effect on each prediction."),
     ] = None,
     threshold: Threshold = None,
     force: Force = False,
@@ -152,7 +122,9 @@ def evaluate(
     model: ModelFile,
     data: Data,
     *,
-    target: Annotated[list[str] | None, column("The true values.  [default: as in training]", "--target", "-t")] = None,
+    target: Annotated[
+        Sequence[str] | None, column("The true values.  [default: as in training]", "--target", "-t")
+    ] = None,
     query: Annotated[str | None, column("A ranker's query ids.  [default: as in training]")] = None,
     threshold: Threshold = None,
     report: Report = None,
@@ -163,7 +135,7 @@ def evaluate(
     """Score a model on a table that has the true values."""
     from ranvier.cli.evaluate import run_evaluate
 
-    run_evaluate(model, data, file_flags, target or [], query, report, force, json, threshold)
+    run_evaluate(model, data, file_flags, list(target or ()), query, report, force, json, threshold)
 
 
 @command

@@ -10,8 +10,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import typer
-
 
 class UsageError(Exception):
     """The command line asks for something that cannot be done."""
@@ -30,7 +28,7 @@ def reported() -> Iterator[None]:
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(141) from None
+        raise SystemExit(141) from None
     except OSError as error:
         code, message = 1, f"{error.filename}: {error.strerror}." if error.filename else str(error)
     except (ValueError, ArithmeticError, ImportError) as error:
@@ -42,9 +40,9 @@ def reported() -> Iterator[None]:
         if not isinstance(error, KeyboardInterrupt) and "interrupted" not in str(error):
             raise
         say("Interrupted.")
-        raise typer.Exit(130) from None
+        raise SystemExit(130) from None
     say(f"Error: {as_options(message)}")
-    raise typer.Exit(code)
+    raise SystemExit(code)
 
 
 def as_options(message: str) -> str:

@@ -1,4 +1,4 @@
-"""The groups of options. Each field of these classes is one option, as `app.command` declares it."""
+"""The groups of options. Each field of these classes is one option, as `declaring.as_command` declares it."""
 
 import codecs
 import io
@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from typer import BadParameter, Option
+from click import BadParameter
 
+from ranvier.cli.declaring import Option, Whole
 from ranvier.cli.mistakes import UsageError
 
 MAX_LAYERS = 32
 MAX_UNITS = 4096
 
 
-def share(value: float | None) -> float | None:
-    if value is not None and not 0 < value < 1:
+def share(value: float) -> float:
+    if not 0 < value < 1:
         raise BadParameter("give a number between 0 and 1, such as 0.9.")
     return value
 
@@ -33,16 +34,16 @@ def threshold_of(text: str | None) -> float | str | None:
     raise BadParameter("give a number between 0 and 1, f1 or balanced_accuracy.")
 
 
-def _threshold(text: str | None) -> str | None:
+def _threshold(text: str) -> str:
     threshold_of(text)
     return text
 
 
-def column(meaning: str, *names: str) -> Any:
+def column(meaning: str, *names: str) -> Option:
     return Option(*names, metavar="COLUMN", help=meaning)
 
 
-def _encoding(name: str | None) -> str | None:
+def _encoding(name: str) -> str:
     try:
         io.TextIOWrapper(io.BytesIO(), name or "utf-8")
     except LookupError:
@@ -50,30 +51,28 @@ def _encoding(name: str | None) -> str | None:
     return "utf-8-sig" if name and codecs.lookup(name).name == "utf-8" else name
 
 
-def _separator(text: str | None) -> str | None:
-    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text or "", text)
-    if text is not None and (len(text) != 1 or text in '"\r\n'):
+def _separator(text: str) -> str:
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(text) != 1 or text in '"\r\n':
         raise BadParameter("give one character, 'tab' or 'space'.")
     return text
 
 
-def _date_format(text: str | None) -> str | None:
-    letters = [part[:1] for part in (text or "").replace("%%", "").replace("%-", "%").split("%")[1:]]
-    if text is not None and not (
-        letters and len(set(letters)) == len(letters) and set(letters) <= set("aAbBdfHIjmMpSUWwyYzZ")
-    ):
+def _date_format(text: str) -> str:
+    letters = [part[:1] for part in text.replace("%%", "").replace("%-", "%").split("%")[1:]]
+    if not (letters and len(set(letters)) == len(letters) and set(letters) <= set("aAbBdfHIjmMpSUWwyYzZ")):
         raise BadParameter(f"{text!r} is not a date format. Write one like '%d/%m/%Y'.")
     return text
 
 
-def _seconds(value: float | None) -> float | None:
-    if value is not None and not 0 < value < math.inf:
+def _seconds(value: float) -> float:
+    if not 0 < value < math.inf:
         raise BadParameter("give a positive number of seconds.")
     return value
 
 
-def _layers(text: str | None) -> str | None:
-    sizes = [] if text is None else [size.strip() for size in text.split(",")]
+def _layers(text: str) -> str:
+    sizes = [size.strip() for size in text.split(",")]
     if len(sizes) > MAX_LAYERS or not all(size.isdecimal() and 1 <= int(size) <= MAX_UNITS for size in sizes):
         raise BadParameter(f"give up to {MAX_LAYERS} sizes from 1 to {MAX_UNITS}, such as 16,16.")
     return text
@@ -88,28 +87,28 @@ def levels(text: str | None) -> list[float]:
     raise UsageError("--quantiles takes numbers between 0 and 1, such as 0.05,0.5,0.95.")
 
 
-def _power(value: float | None) -> float | None:
-    if value is not None and not 1 < value < 2:
+def _power(value: float) -> float:
+    if not 1 < value < 2:
         raise BadParameter("give a number between 1 and 2, such as 1.5.")
     return value
 
 
-def _directions(texts: Sequence[str] | None) -> Sequence[str] | None:
-    for name, _, direction in (text.rpartition("=") for text in texts or ()):
+def _directions(texts: Sequence[str]) -> Sequence[str]:
+    for name, _, direction in (text.rpartition("=") for text in texts):
         if not name or direction.strip() not in ("1", "+1", "-1"):
             raise BadParameter("give COLUMN=1 for rising, or COLUMN=-1 for falling.")
     return texts
 
 
-def _scales(text: str | None) -> str | None:
+def _scales(text: str) -> str:
     with suppress(ValueError):
-        if text is None or all(0 < float(scale) < math.inf for scale in text.split(",")):
+        if all(0 < float(scale) < math.inf for scale in text.split(",")):
             return text
     raise BadParameter("give one positive number, or one for each column, such as 100,1,10.")
 
 
-def _types(texts: Sequence[str] | None) -> Sequence[str] | None:
-    for name, _, kind in (text.rpartition("=") for text in texts or ()):
+def _types(texts: Sequence[str]) -> Sequence[str]:
+    for name, _, kind in (text.rpartition("=") for text in texts):
         if not name or kind.strip().lower() not in ("number", "category", "date", "text"):
             raise BadParameter("give COLUMN=number, COLUMN=category, COLUMN=date or COLUMN=text.")
     return texts
@@ -122,12 +121,14 @@ class FileFlags:
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook, by name or position.")] = None
     decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where the file leaves it open.")] = None
     date_format: Annotated[
-        str | None, Option(metavar="FORMAT", callback=_date_format, help="How dates are written, such as %d/%m/%Y.")
+        str | None, Option(metavar="FORMAT", check=_date_format, help="How dates are written, such as %d/%m/%Y.")
     ] = None
-    encoding: Annotated[str | None, Option(metavar="NAME", callback=_encoding, help="Such as cp1252.")] = None
-    separator: Annotated[str | None, Option(metavar="CHAR", callback=_separator, help="What parts the cells.")] = None
-    header_row: Annotated[int | None, Option(metavar="N", min=0, help="The header's line, or 0 for none.")] = None
-    pad_rows: Annotated[bool, Option("--pad-rows", help="Take a short row to lack its last cells.")] = False
+    encoding: Annotated[str | None, Option(metavar="NAME", check=_encoding, help="Such as cp1252.")] = None
+    separator: Annotated[str | None, Option(metavar="CHAR", check=_separator, help="What parts the cells.")] = None
+    header_row: Annotated[int | None, Option(metavar="N", type=Whole(0), help="The header's line, or 0 for none.")] = (
+        None
+    )
+    pad_rows: Annotated[bool, Option(help="Take a short row to lack its last cells.")] = False
 
 
 @dataclass(frozen=True)
@@ -139,15 +140,15 @@ class HeaderFlags:
         Literal["float64", "float32", "int16", "int8"] | None,
         Option(metavar="TYPE", help="float64, float32 (no double at all), or int16 or int8 (integers only)."),
     ] = None
-    float64: Annotated[bool, Option("--float64", help="Short for --dtype float64.")] = False
+    float64: Annotated[bool, Option(help="Short for --dtype float64.")] = False
     calibration: Annotated[
         Path | None, Option(metavar="FILE", help="For int16 and int8: rows like those that will come.")
     ] = None
     input_scale: Annotated[
-        str | None, Option(metavar="100,1", callback=_scales, help="For those: what each input is multiplied by.")
+        str | None, Option(metavar="100,1", check=_scales, help="For those: what each input is multiplied by.")
     ] = None
-    jacobian: Annotated[bool, Option("--jacobian", help="Add a function for the Jacobian.")] = False
-    learn: Annotated[bool, Option("--learn", help="For a Network or Trainer: add a backpropagation step.")] = False
+    jacobian: Annotated[bool, Option(help="Add a function for the Jacobian.")] = False
+    learn: Annotated[bool, Option(help="For a Network or Trainer: add a backpropagation step.")] = False
 
     def __post_init__(self) -> None:
         is_integer = self.dtype in ("int16", "int8")
@@ -165,20 +166,20 @@ class HeaderFlags:
 class TrainFlags:
     """The options of `ranvier train` that shape the model. Columns are as the user named them."""
 
-    target: Annotated[list[str] | None, column("What to predict: a name, or a position from 1.", "--target", "-t")] = (
-        None
-    )
+    target: Annotated[
+        Sequence[str] | None, column("What to predict: a name, or a position from 1.", "--target", "-t")
+    ] = None
     task: Annotated[
         Literal["classification", "regression", "ranking"] | None,
         Option(metavar="TASK", help="classification, regression or ranking.  [default: from the target]"),
     ] = None
-    ignore: Annotated[list[str] | None, column("Leave this column out. Repeatable.")] = None
+    ignore: Annotated[Sequence[str] | None, column("Leave this column out. Repeatable.")] = None
     types: Annotated[
-        list[str] | None,
-        Option("--type", metavar="COLUMN=KIND", callback=_types, help="Read as number, category, date or text."),
+        Sequence[str] | None,
+        Option("--type", metavar="COLUMN=KIND", check=_types, help="Read as number, category, date or text."),
     ] = None
     missing: Annotated[
-        list[str] | None,
+        Sequence[str] | None,
         Option(
             metavar="[COLUMN=]VALUE", help="This stands for a missing cell; if empty, nothing else does. Repeatable."
         ),
@@ -186,20 +187,20 @@ class TrainFlags:
     weight: Annotated[str | None, column("How much each row counts, in training and in the scores.")] = None
     loss: Annotated[
         Literal["squared_error", "absolute_error", "poisson", "gamma", "tweedie"] | None,
-        Option("--loss", metavar="NAME", help="squared_error, absolute_error, poisson, gamma or tweedie."),
+        Option(metavar="NAME", help="squared_error, absolute_error, poisson, gamma or tweedie."),
     ] = None
-    power: Annotated[float | None, Option(metavar="P", callback=_power, help="For tweedie.  [default: 1.5]")] = None
+    power: Annotated[float | None, Option(metavar="P", check=_power, help="For tweedie.  [default: 1.5]")] = None
     exposure: Annotated[str | None, column("The target is in proportion to this, such as years insured.")] = None
     monotone: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN=1|-1", callback=_directions, help="The prediction only rises, or falls. Repeatable."),
+        Sequence[str] | None,
+        Option(metavar="COLUMN=1|-1", check=_directions, help="The prediction only rises, or falls. Repeatable."),
     ] = None
     quality: Annotated[Literal["fast", "default", "best"], Option(help="Trade time for accuracy.")] = "default"
-    time_limit: Annotated[float | None, Option(metavar="SECONDS", callback=_seconds, help="For the training.")] = None
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", check=_seconds, help="For the training.")] = None
     layers: Annotated[
-        str | None, Option(metavar="16,16", callback=_layers, help="Train one plain network of these hidden layers.")
+        str | None, Option(metavar="16,16", check=_layers, help="Train one plain network of these hidden layers.")
     ] = None
-    seed: Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="The random seed.")] = 0
+    seed: Annotated[int, Option(metavar="N", type=Whole(0, 2**32 - 1), help="The random seed.")] = 0
     warm_start: Annotated[
         Path | None, Option(metavar="MODEL", help="Go on from this model, with rows that it has not seen.")
     ] = None
@@ -213,7 +214,7 @@ class TrainFlags:
         str | None,
         Option(
             metavar="P",
-            callback=_threshold,
+            check=_threshold,
             help="Predict the positive class above this probability; or f1 or balanced_accuracy, to tune it.",
         ),
     ] = None

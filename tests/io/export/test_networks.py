@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ranvier as rv
-from ranvier.io.stored.registry import FORMULAS
+from ranvier.io.stored.registry import formulas
 from ranvier.ir.primitives import PRIMITIVES
 from ranvier.nn import activations
 from tests.io.export.runners import SANITIZED, assert_close, run_c, run_onnx, run_program
@@ -50,7 +50,7 @@ def lookup_network(dtype):
 
 def test_these_tests_reach_every_activation_and_operation():
     named = {type(each) for each in activations.NAMED.values()} | {activations.Custom, activations.PerNeuron}
-    assert named == {kind for name, kind in FORMULAS.items() if name.startswith("Activation.")}
+    assert named == set(formulas("Activation"))
     graphs = [activations.get(each).as_formula for each in [*ELEMENTWISE, "softmax"]]
     assert {node.op for graph in graphs for node in graph.nodes} >= set(PRIMITIVES) - {"floor"}  # which dates reach
 

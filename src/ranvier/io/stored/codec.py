@@ -113,7 +113,7 @@ class _Encoder:
             return {"$": "same", "id": self._shared[id(value)][0]}
         name, state = registry.take_apart(value, place)
         data = {"$": name, "state": self._fields(state, place, depth)}
-        if registry.has_identity(value):
+        if registry.has_identity(name):
             number, _ = self._shared[id(value)] = len(self._shared), value
             return data | {"id": number}
         return data
@@ -167,7 +167,7 @@ class _Decoder:
                 return _SPELLED[tag][2](text)
             case {"$": str(name), "state": dict(state)}:
                 value = self._rebuild(name, state)
-                if registry.has_identity(value):
+                if registry.has_identity(name):
                     self._shared[parts["id"]] = value
                 return value
         raise ValueError(f"A value marked {parts['$']!r:.40} is of no known kind, or has the wrong parts.")

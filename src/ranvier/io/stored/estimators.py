@@ -40,13 +40,18 @@ def take_apart(estimator: Any) -> dict[str, Any]:
 
 
 def rebuild(kind: Any, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
-    """A parameter that is newer than the file keeps its default."""
+    """`restored`, for a file, which may hold only what `take_apart` gives."""
     if "memory" in parameters or not all(_is_fitted(kind, name) for name in fitted):
         raise ValueError(f"A {kind.__name__} has a part that no model file holds.")
-    estimator = kind(**parameters)
-    estimator.__setstate__(estimator.__getstate__() | fitted)
     if "fitted_" in get_type_hints(kind):
         check_fields(kind, fitted)
+    return restored(kind, parameters, fitted)
+
+
+def restored(kind: Any, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
+    """A parameter that is newer than the stored ones keeps its default."""
+    estimator = kind(**parameters)
+    estimator.__setstate__(estimator.__getstate__() | fitted)
     return estimator
 
 

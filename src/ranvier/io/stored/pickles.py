@@ -49,9 +49,9 @@ def _rebuild(name: str, state: dict[str, Any]) -> Any:
     """Unlike a file, a pickle may hold any attribute of an estimator."""
     if not registry.is_estimator(kind := registry.class_named(name)):
         return registry.rebuild(name, state)
-    estimator = kind(**state["parameters"])
-    estimator.__setstate__(estimator.__getstate__() | state["fitted"])
-    return estimator
+    from ranvier.io.stored import estimators  # it needs scikit-learn, which a network does not
+
+    return estimators.restored(kind, **state)
 
 
 def _described(value: Any) -> Any:

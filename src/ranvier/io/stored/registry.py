@@ -1,7 +1,10 @@
-"""The closed set of classes that a model file may name, and how each is taken apart and made again."""
+"""The closed set of classes that a model file may name, and how each is taken apart and made again.
+
+A class is imported when a file names it, so that loading a model to predict does not wait for what trains one.
+"""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib import import_module
@@ -9,23 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.arguments import check_count
 from ranvier.io.stored import graphs, hints
+from ranvier.io.stored.networks import rebuild_network
 from ranvier.ir.formula import Formula
-from ranvier.nn.activations import Activation
-from ranvier.nn.architecture import Architecture
-from ranvier.nn.initializers import Initializer
 from ranvier.nn.layers import Layer
-from ranvier.nn.layers.base import TracedLayer, as_layers
+from ranvier.nn.layers.base import TracedLayer
 from ranvier.nn.layers.dense import Affine
-from ranvier.nn.losses import Loss
-from ranvier.nn.network import Network
-from ranvier.nn.optimizers import Optimizer
-from ranvier.nn.schedules import Schedule
-from ranvier.training.early_stopping import Best
-from ranvier.training.history import History
-from ranvier.training.state import TrainingState
-from ranvier.training.trainer import Trainer
 
 # Stored names are for ever: a class that moves changes its module here, and one that is renamed keeps an alias.
 _NAMES_BY_MODULE = {
@@ -60,28 +52,20 @@ _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in
 #: The stored names of classes that are called otherwise in the code.
 _STORED_NAMES = {"Formula": "Graph"}
 _CLASS_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
-
-
-def _built_in(base: type) -> Iterator[type]:
-    kind: type
-    for kind in base.__subclasses__():
-        if kind.__module__.startswith("ranvier."):
-            yield from [kind] if getattr(kind, "__final__", False) else _built_in(kind)
-
-
-#: Each built-in formula is stored under its family's name and its own, such as "Activation.ReLU".
-FORMULAS = {
-    f"{family.__name__}.{kind.__name__}": kind
-    for family in (Activation, Initializer, Loss, Optimizer, Schedule)
-    for kind in _built_in(family)
+#: Where each family's built-in formulas are. One is stored under both names, such as "Activation.ReLU".
+_FAMILIES = {
+    "Activation": "nn.activations",
+    "Initializer": "nn.initializers",
+    "Loss": "nn.losses nn.ranking io.stored.traced",
+    "Optimizer": "nn.optimizers nn.classic_rules io.stored.traced",
+    "Schedule": "nn.schedules io.stored.traced",
 }
-_FORMULA_NAMES = {kind: name for name, kind in FORMULAS.items()}
-_BIT_GENERATORS = {kind.__name__: kind for kind in (np.random.MT19937, np.random.PCG64, np.random.PCG64DXSM)}
+_RANDOM, _BIT_GENERATORS = ("RandomState", "Generator"), ("MT19937", "PCG64", "PCG64DXSM")
 
 
 def check_model(model: object) -> None:
     """Refuse, by name, what is not a whole model of Ranvier's."""
-    if type(model) in (Network, Trainer):
+    if name_of(type(model)) in ("Network", "Trainer"):
         return
     from ranvier.io import pipelines
 
@@ -96,17 +80,19 @@ def check_model(model: object) -> None:
 def check_loaded(model: Any) -> None:
     """`check_model`, and the parts that no constructor checks, which would otherwise fail only once they are used."""
     check_model(model)
-    if isinstance(model, Trainer):
-        hints.check_fields(TrainingState, {"schedule_memory": model.schedule_memory})
-    elif not isinstance(model, Network):
+    if (name := name_of(type(model))) == "Trainer":
+        from ranvier.io.stored import trainers
+
+        trainers.check_attributes(model)
+    elif name != "Network":
         from ranvier.io.stored import estimators
 
         estimators.check_attributes(model)
 
 
-def has_identity(value: object) -> bool:
-    """Whether two references to the value must still be one object after loading."""
-    return isinstance(value, Network | Trainer | np.random.RandomState | np.random.Generator)
+def has_identity(name: str) -> bool:
+    """Whether two references to a value of this class must still be one object after loading."""
+    return name in ("Network", "Trainer", *_RANDOM)
 
 
 def record_name(kind: type) -> str | None:
@@ -117,14 +103,16 @@ def record_name(kind: type) -> str | None:
 def take_apart(value: Any, place: str) -> tuple[str, dict[str, Any]]:
     name = name_of(type(value))
     if name is None:
-        return take_apart(graphs.traced(value, place), place)
+        from ranvier.io.stored.traced import traced
+
+        return take_apart(traced(value, place), place)
     if isinstance(value, Formula):
         return name, graphs.graph_state(value)
     if isinstance(value, Layer):
         return name, _layer_state(value)
-    if isinstance(value, np.random.RandomState):
+    if name == "RandomState":
         return name, dict(value.get_state(legacy=False))
-    if isinstance(value, np.random.Generator):
+    if name == "Generator":
         return name, dict(value.bit_generator.state)
     if is_estimator(type(value)):
         from ranvier.io.stored import estimators
@@ -139,9 +127,15 @@ def take_apart(value: Any, place: str) -> tuple[str, dict[str, Any]]:
 
 def rebuild(name: str, state: dict[str, Any]) -> Any:
     kind = class_named(name)
-    if kind in _CHECKED:
-        return _CHECKED[kind](**state)
-    if kind in (np.random.RandomState, np.random.Generator):
+    if name == "Graph":
+        return graphs.rebuild_graph(**state)
+    if name == "Network":
+        return rebuild_network(**state)
+    if name == "Trainer":
+        from ranvier.io.stored import trainers
+
+        return trainers.rebuild(**state)
+    if name in _RANDOM:
         return _random(kind, state)
     if is_estimator(kind):
         from ranvier.io.stored import estimators
@@ -151,7 +145,9 @@ def rebuild(name: str, state: dict[str, Any]) -> Any:
         hints.check_fields(kind, state)
     value = kind(**state)
     if "traced" in state and kind is not TracedLayer:
-        graphs.check_traced(value)
+        from ranvier.io.stored.traced import check_traced
+
+        check_traced(value)
     return value
 
 
@@ -160,14 +156,29 @@ def class_named(name: str) -> type:
     if name in _HOMES:
         kind: type = getattr(import_module(_HOMES[name]), _CLASS_NAMES.get(name, name))
         return kind
-    if name not in FORMULAS:
-        raise ValueError(f"This release has no class called {name!r:.40}.")
-    return FORMULAS[name]
+    for kind in formulas(name.partition(".")[0]):
+        if _formula_name(kind) == name:
+            return kind
+    raise ValueError(f"This release has no class called {name!r:.40}.")
+
+
+def formulas(*families: str) -> Iterator[type]:
+    """The built-in formulas of these families."""
+    for family in families:
+        for module in _FAMILIES.get(family, "").split():
+            kinds = (each for each in vars(import_module(f"ranvier.{module}")).values() if isinstance(each, type))
+            yield from (kind for kind in kinds if _formula_name(kind) == f"{family}.{kind.__name__}")
 
 
 def name_of(kind: type) -> str | None:
     name = _STORED_NAMES.get(kind.__name__, kind.__name__)
-    return name if name in _HOMES and class_named(name) is kind else _FORMULA_NAMES.get(kind)
+    return name if name in _HOMES and class_named(name) is kind else _formula_name(kind)
+
+
+def _formula_name(kind: type) -> str | None:
+    if not (kind.__module__.startswith("ranvier.") and vars(kind).get("__final__")):
+        return None
+    return next((f"{base.__name__}.{kind.__name__}" for base in kind.__mro__ if base.__name__ in _FAMILIES), None)
 
 
 def is_estimator(kind: type) -> bool:
@@ -179,38 +190,8 @@ def _layer_state(layer: Layer) -> dict[str, Any]:
     if not isinstance(layer, Affine):
         return state
     # The user's own initializer is code, and has done its work by now.
-    init = layer.init if type(layer.init) in _FORMULA_NAMES else None
+    init = layer.init if _formula_name(type(layer.init)) else None
     return state | {"init": init, "rate": tuple(layer.rate), "decay": tuple(layer.decay)}
-
-
-def _network(n_inputs: Any, layers: Any, dtype: Any, parameters: Any) -> Network:
-    if dtype not in ("float32", "float64") or not isinstance(parameters, np.ndarray):
-        raise ValueError("A network needs parameters, and the dtype float32 or float64.")
-    # An architecture allocates nothing, so declared sizes are compared with the stored values before they count.
-    architecture = Architecture(check_count("n_inputs", n_inputs), as_layers(layers), np.dtype(dtype), parameters.size)
-    _check_vectors([parameters], architecture.n_parameters, architecture.dtype)
-    return Network.holding(architecture, parameters)
-
-
-def _trainer(**state: Any) -> Trainer:
-    network, settings, best = state["network"], state["settings"], state["best"]
-    if not isinstance(network, Network):
-        raise ValueError("A trainer needs a network.")
-    if len(state["slots"]) != len(getattr(settings["optimizer"], "initial_state", ())):
-        raise ValueError("The optimizer's state does not fit the optimizer.")
-    vectors = [*state["slots"], *(state["shown_and_last"] or ()), *([best["network"]] if best else [])]
-    vectors += [] if settings["average"] is None else [state["average"]]
-    _check_vectors(vectors, network.n_parameters, network.dtype)
-    hints.check_fields(History, state["history"])
-    hints.check_fields(Best, {name: value for name, value in (best or {}).items() if name != "network"})
-    trainer = Trainer.__new__(Trainer)
-    trainer.__setstate__(state)
-    return trainer
-
-
-def _check_vectors(vectors: list[Any], count: int, dtype: np.dtype[Any]) -> None:
-    if not all(isinstance(v, np.ndarray) and v.shape == (count,) and v.dtype == dtype for v in vectors):
-        raise ValueError(f"The layers declare {count:,} parameters of {dtype}, but other values are stored.")
 
 
 def _random(kind: type, state: dict[str, Any]) -> Any:
@@ -219,12 +200,9 @@ def _random(kind: type, state: dict[str, Any]) -> Any:
     # NumPy takes the twister's place in its table on trust.
     if not 0 <= state["state"].get("pos", 0) <= 624:
         raise ValueError("A random generator's place lies outside its state.")
-    random = kind(_BIT_GENERATORS[state["bit_generator"]](0))
+    random = kind(getattr(np.random, state["bit_generator"])(0))
     if isinstance(random, np.random.RandomState):
         random.set_state(state)
     else:
         random.bit_generator.state = state
     return random
-
-
-_CHECKED: dict[type, Callable[..., Any]] = {Formula: graphs.rebuild_graph, Network: _network, Trainer: _trainer}
