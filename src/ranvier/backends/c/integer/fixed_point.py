@@ -62,9 +62,9 @@ class Fixed:
         ends = [end * self.scale + self.offset for end in (self.q.low, self.q.high)]
         return np.minimum(*ends), np.maximum(*ends)
 
-    def window(self, headroom: float = HEADROOM, is_pooled: bool = False) -> tuple[Array, Array]:
+    def window(self, headroom: float = HEADROOM) -> tuple[Array, Array]:
         """The range that is worth representing."""
-        low, high = padded(*observed(self.values, is_pooled), headroom)
+        low, high = padded(*observed(self.values), headroom)
         return np.clip(low, *self.bounds), np.clip(high, *self.bounds)
 
 
