@@ -1,7 +1,7 @@
 """Free text as a bag of words."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice, pairwise
@@ -10,6 +10,8 @@ from zlib import crc32
 
 import numpy as np
 
+from ranvier.arrays import Array
+from ranvier.backends.dispatch import backend
 from ranvier.data.cells import Cells, Floats, Indices, as_text, fold
 
 #: Chinese and Japanese have no spaces, so each of their characters counts as a word.
@@ -19,6 +21,10 @@ MOST_TERMS = 100_000
 #: A cell of up to this many words is also a term as a whole, since it may come again as a category does.
 _PHRASE_WORDS, _PHRASE_WEIGHT = 12, 0.5
 _MANY_CELLS, _MEAN_WORDS, _SAMPLE = 100, 2.5, 500
+#: Few enough that their terms stay in the cache.
+_CELLS_AT_ONCE = 256
+#: From this many hashes on, terms are found through buckets. There are 2 ** `_SPARE_BITS` or more for each term.
+_WORTH_BUCKETS, _SPARE_BITS, _HASH_BITS = 500, 2, 33
 
 
 @dataclass(frozen=True)
@@ -42,23 +48,59 @@ class Words:
 
     def entries(self, cells: Iterable[Any]) -> tuple[Floats, tuple[Indices, Indices]]:
         """The cells' weights for the terms, as a sparse matrix: values, and their rows and columns."""
-        (terms, weights, _), (rows, hashes) = self._arrays, _hashed(cells)
-        columns = np.minimum(np.searchsorted(terms, hashes), len(terms) - 1)
-        is_known = terms[columns] == hashes
-        # An unknown term dilutes the others as the rarest do, so that new cells are like the held-out ones.
-        values = np.where(is_known, weights[columns], weights.max()) * np.where(hashes % 2, _PHRASE_WEIGHT, 1)
+        rows, hashes = _hashed(cells)
+        columns = self._index.places(hashes)
+        values, is_known = self._weights[columns], columns < len(self.terms)
         values /= np.sqrt(np.bincount(rows, values * values))[rows]
         return values[is_known], (rows[is_known], columns[is_known])
 
     def values(self, cells: Cells) -> Floats:
         """An array of shape (vectors, rows). A cell with no known word reads as zeros."""
-        weights, (rows, columns) = self.entries(cells.objects)
-        sums = (np.bincount(rows, weights * vector[columns], len(cells.objects)) for vector in self._arrays[2])
-        return np.array([cells.spread(each) for each in sums], np.float64)
+        assert cells.codes is not None
+        parts = [np.empty((len(self.vectors), 0))]
+        for hashes, offsets in _hashed_in_blocks(cells.objects):
+            sums = np.add.reduceat(self._summands.take(self._index.places(hashes), 1), offsets[:-1], 1)
+            parts.append(sums[1:] / np.sqrt(sums[0]))
+        return np.concatenate(parts, 1).take(cells.codes, 1)
 
     @cached_property
-    def _arrays(self) -> tuple[Indices, Floats, Floats]:
-        return np.array(self.terms, np.int64), np.array(self.weights), np.array(self.vectors)
+    def _index(self) -> "_TermIndex":
+        return _TermIndex(self.terms)
+
+    @cached_property
+    def _weights(self) -> Floats:
+        """By place. An unknown term dilutes the others as the rarest do, so that new cells are like held-out ones."""
+        weights = np.append(self.weights, [max(self.weights)] * 2)
+        return np.where(np.append(self.terms, [0, 1]) % 2, _PHRASE_WEIGHT * weights, weights)
+
+    @cached_property
+    def _summands(self) -> Floats:
+        """By place: a row of squared weights, and then the weighted vectors."""
+        return np.vstack([self._weights**2, self._weights * np.pad(self.vectors, ((0, 0), (0, 2)))])
+
+
+class _TermIndex:
+    """Finds hashes among rising ones. Their leading bits nearly always settle that, far quicker than a search."""
+
+    def __init__(self, terms: Sequence[int]) -> None:
+        self._terms = np.array([*terms, 1 << _HASH_BITS], np.int64)
+        self._shift = _HASH_BITS - len(terms).bit_length() - _SPARE_BITS
+
+    def places(self, hashes: Indices) -> Indices:
+        """An unknown word has the place after the last term, and an unknown phrase the next."""
+        terms = self._terms
+        if len(hashes) < _WORTH_BUCKETS:
+            places = terms[:-1].searchsorted(hashes)
+        else:
+            places = self._firsts.take(hashes >> self._shift)
+            further = np.flatnonzero(terms.take(places) < hashes)
+            places[further] = terms[:-1].searchsorted(hashes[further])
+        return np.where(terms.take(places) == hashes, places, (hashes & 1) + (len(terms) - 1))
+
+    @cached_property
+    def _firsts(self) -> Array:
+        """For each value of the leading bits, the place of the first term that has it or a greater one."""
+        return self._terms[:-1].searchsorted(np.arange(0, 1 << _HASH_BITS, 1 << self._shift)).astype(np.int32)
 
 
 def is_free_text(counts: Mapping[Any, int]) -> bool:
@@ -84,13 +126,32 @@ def fit_words(counts: Mapping[Any, int]) -> Words | None:
 
 def _hashed(cells: Iterable[Any]) -> tuple[Indices, Indices]:
     """For each distinct term of each cell: the cell's place, and a hash that is odd for a phrase."""
-    found = []
-    for cell in cells:
-        words = [word.encode() for word in _WORD.findall(fold(as_text(cell)))]
-        whole = [b"=" + b" ".join(words)] * (len(words) <= _PHRASE_WORDS)
-        phrases = chain(map(b" ".join, pairwise(words)), whole)
-        found.append(
-            np.fromiter({*(2 * crc32(each) for each in words), *(2 * crc32(each) + 1 for each in phrases)}, np.int64)
-        )
-    places = np.arange(len(found)).repeat(list(map(len, found)))
-    return places, np.concatenate([np.empty(0, np.int64), *found])
+    blocks, none = list(_hashed_in_blocks(cells)), np.empty(0, np.int64)
+    counts = np.concatenate([none, *(np.diff(offsets) for _, offsets in blocks)])
+    return np.arange(len(counts)).repeat(counts), np.concatenate([none, *(hashes for hashes, _ in blocks)])
+
+
+def _hashed_in_blocks(cells: Iterable[Any]) -> Iterator[tuple[Indices, Indices]]:
+    """For some cells at a time: their hashes end to end, and the offsets of each cell's. Every cell has a term."""
+    texts, chosen = map(as_text, cells), backend()
+    while block := list(islice(texts, _CELLS_AT_ONCE)):
+        if hasattr(chosen, "link"):
+            from ranvier.backends.cpu.terms import hash_terms
+
+            # Native code folds and splits ASCII only, so other text reaches it as spaced words.
+            spaced = [(text if text.isascii() and "\0" not in text else " ".join(_split(text))) for text in block]
+            yield hash_terms(chosen, list(map(str.encode, spaced)), _PHRASE_WORDS)  # type: ignore[arg-type]
+        else:
+            found = list(map(_terms_of, block))
+            yield np.fromiter(chain.from_iterable(found), np.int64), np.cumsum([0, *map(len, found)])
+
+
+def _split(text: str) -> list[str]:
+    return _WORD.findall(fold(text))
+
+
+def _terms_of(text: str) -> set[int]:
+    """What native code finds, for platforms without it."""
+    words = [word.encode() for word in _split(text)]
+    phrases = chain(map(b" ".join, pairwise(words)), [b"=" + b" ".join(words)] * (len(words) <= _PHRASE_WORDS))
+    return {*(2 * crc32(each) for each in words), *(2 * crc32(each) + 1 for each in phrases)}
