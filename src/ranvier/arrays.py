@@ -27,13 +27,18 @@ def as_numbers(values: object, name: str) -> Array:
     raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
 
 
+def has_masked(*parts: object) -> bool:
+    """Whether any is a masked array that hides a value."""
+    # Asking for the attribute, and not for the class, leaves `numpy.ma` unimported.
+    return any(hasattr(kind, "recordmask") for kind in set(map(type, parts))) and any(map(np.ma.is_masked, parts))
+
+
 def refuse_masked(values: object, name: str) -> None:
     """`np.asarray` drops the mask of an array, or of each row in a list, and leaves the values that it hid."""
     if type(values) is np.ndarray:
         return
     parts = values if isinstance(values, list | tuple) else (values,)
-    # Asking for the attribute, and not for the class, leaves `numpy.ma` unimported.
-    if any(hasattr(kind, "recordmask") for kind in set(map(type, parts))) and any(map(np.ma.is_masked, parts)):
+    if has_masked(*parts):
         raise ValueError(f"{name} has masked values. Fill or drop them first.")
 
 

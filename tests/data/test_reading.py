@@ -209,3 +209,14 @@ def test_whole_measurements_are_no_counter_even_when_sorted(seed):
 def test_a_hint_about_no_column_or_kind_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         fit({"x": NOISE}, **options)
+
+
+@pytest.mark.parametrize("odd", [[2**60 + 1, 2**60 + 2], [True, False], ["a", "b"], np.float32([0.1, 0.2])])
+@pytest.mark.parametrize("usual", [np.float64, np.int32])
+def test_each_column_of_a_wide_frame_keeps_its_place_and_its_type(usual, odd):
+    frame = pd.DataFrame(np.arange(40 * 30, dtype=usual).reshape(40, 30)).add_prefix("x")
+    frame.insert(7, "odd", np.tile(odd, 20))
+    table = Table.of(frame)
+    for index, name in enumerate(frame):
+        cells = table.cells(index, typed=False)
+        assert [repr(cells.objects[code]) for code in cells.codes] == list(map(repr, frame[name].tolist()))

@@ -153,11 +153,11 @@ def run_on_columns(program: CompiledGraph, values: Any, n_threads: int | None, d
     """A graph's one output for what a reading gives: an array for each of its inputs."""
     rows, (output,) = len(values[0]), program.outputs
     if 0 < rows * len(values) <= _BLOCK:
-        return np.asarray(program(np.ascontiguousarray(np.asarray(values, np.float64).T), n_threads), dtype)
+        return np.asarray(program(np.asarray(values, np.float64).T, n_threads), dtype)
     result = np.empty((rows, output.width), dtype or output.dtype)
     for block in _blocks(rows, max(1, _BLOCK // len(values))):
         columns = np.array([column[block] for column in values], np.float64)
-        result[block] = program(np.ascontiguousarray(columns.T), n_threads)
+        result[block] = program(columns.T, n_threads)
     return result
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ranvier.arrays import Array
+from ranvier.arrays import Array, has_masked
 from ranvier.data.cells import Cells, Indices, Storage
 from ranvier.data.dates import zone_named
 from ranvier.labels import require_same_order
@@ -21,6 +21,8 @@ _CELLS_AT_ONCE = 1 << 15
 FEW_ROWS = 200
 #: Up to this many cells, numeric columns are copied into one array, and not handed on one by one.
 _BLOCK_CELLS = 1 << 20
+#: From this many columns of one type on, and more if there are others, pandas is quicker to give them together.
+_WORTH_A_BLOCK = 10
 #: By NumPy's kind of a type, or by the name of its class in Polars, Narwhals or pandas.
 _STORAGES: dict[str, Storage] = {
     **{f"{kind}{bits}": "number" for kind in ("Int", "UInt", "Float") for bits in (8, 16, 32, 64, 128)},
@@ -205,7 +207,20 @@ class Table:
             return cls(X.to_numpy(), names, len(X))
         if len(X) <= 32:
             return cls(X.to_numpy(object), names, len(X), storages=storages)
-        return cls([_series(column) for _, column in X.items()], names, len(X))
+        ((usual, count),) = Counter(kinds).most_common(1) or [(object, 0)]
+        is_mostly_alike = (
+            count >= _WORTH_A_BLOCK + 3 * (len(kinds) - count) and _storage_among_objects(usual) == "number"
+        )
+        if not is_mostly_alike or X.size > _BLOCK_CELLS:
+            return cls([_series(column) for _, column in X.items()], names, len(X))
+        places = [at for at, kind in enumerate(kinds) if kind is usual]
+        if usual is np.dtypes.Float64DType and set(storages) == {"number"}:
+            alike = dict(enumerate(X.to_numpy(np.float64).T))
+        else:
+            alike = dict(zip(places, X.take(places, axis=1).to_numpy().T, strict=True))
+        return cls(
+            [alike[at] if kind is usual else _series(X.iloc[:, at]) for at, kind in enumerate(kinds)], names, len(X)
+        )
 
 
 # SciPy and Narwhals are imported by the tables that need them: `ranvier predict` would only wait for them.
@@ -299,7 +314,7 @@ def exact_array(values: Any) -> Array:
 
     A masked cell is NaN or None.
     """
-    if hasattr(values, "recordmask") and np.ma.is_masked(values):
+    if has_masked(values):
         if (kind := values.dtype.kind) in "fmM":
             return np.asarray(values.filled(np.array(np.nan if kind == "f" else "NaT", values.dtype)))
         return np.where(values.mask, np.array(None), values.data.astype(object))

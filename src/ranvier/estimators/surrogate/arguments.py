@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, check_X_y
 
-from ranvier.arrays import Array, as_numbers, as_rows
+from ranvier.arrays import Array, as_numbers, as_rows, has_masked
 from ranvier.data.copies import repeated_rows
 from ranvier.data.reading import Column, Reading
 from ranvier.data.remarks import warn
@@ -101,4 +101,4 @@ def _read_jacobian(estimator: Any, reading: Reading, jacobian: Any, shape: tuple
 
 def _unmasked(values: Any) -> Any:
     """scikit-learn's checks would drop the mask, and keep what lies under it."""
-    return exact_array(values) if hasattr(values, "recordmask") else values
+    return exact_array(values) if has_masked(values) else values

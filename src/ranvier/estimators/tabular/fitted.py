@@ -16,6 +16,7 @@ from ranvier.data.remarks import Remarks, shown
 from ranvier.estimators.immutable import Immutable
 from ranvier.estimators.tabular.head import Head
 from ranvier.estimators.tabular.ranges import PARTS, Ranges
+from ranvier.estimators.tabular.rewrites import for_prediction
 from ranvier.ir.building import concatenate, constant, formula_of, take
 from ranvier.ir.graph import DOUBLE, SINGLE, DType, Input, Node
 from ranvier.nn.losses import Loss, SquaredError
@@ -144,10 +145,10 @@ class Fitted(Immutable):
     def compiled(self, finish: Callable[[Node], Node]) -> CompiledGraph:
         """A program for `run`, which computes some function of the raw scores."""
         if not self.reading.sparse:
-            return CompiledGraph(row := row_of_values(self.reading.n_values), [finish(self.raw_scores(row))])
+            return self._on_rows(lambda row: finish(self.raw_scores(row)))
         # A sparse matrix stays sparse only if its entries are scaled before the graph.
         inputs = Input((), len(self.encoding.inputs), SINGLE, "inputs")
-        return CompiledGraph(inputs, [finish(self._blended(lambda _: inputs))])
+        return CompiledGraph(inputs, [for_prediction(finish(self._blended(lambda _: inputs)))])
 
     def run(self, program: CompiledGraph, read: Any, n_threads: int | None = None) -> Floats:
         """The output of a `compiled` program for what the reading gave."""
@@ -160,6 +161,9 @@ class Fitted(Immutable):
     def explainers(self) -> dict[object, Any]:
         """The one that was last set up for this model, by its settings."""
         return {}
+
+    def _on_rows(self, graph: Callable[[Node], Node]) -> CompiledGraph:
+        return CompiledGraph(row := row_of_values(self.reading.n_values), [for_prediction(graph(row))])
 
     def _blended(self, encode: Callable[[Encoding], Node]) -> Node:
         inputs = {encoding: encode(encoding) for encoding in dict.fromkeys(bag.encoding for bag in self.bags)}
@@ -275,7 +279,7 @@ class FittedRegressor(Fitted):
     def _program(self) -> CompiledGraph:
         if self.exposure is None:
             return self.compiled(self.head.graph)
-        return CompiledGraph(row := row_of_values(self.reading.n_values), [self.graph(row)])
+        return self._on_rows(self.graph)
 
     @cached_property
     def _distribution_program(self) -> CompiledGraph:
@@ -283,7 +287,7 @@ class FittedRegressor(Fitted):
             return self.compiled(
                 lambda raw: concatenate(self.ranges.distribution(self.head.graph(raw), raw, {}, SINGLE))
             )
-        return CompiledGraph(row := row_of_values(self.reading.n_values), [concatenate(self.distribution(row))])
+        return self._on_rows(lambda row: concatenate(self.distribution(row)))
 
 
 def check_exposures(values: Floats, name: str) -> None:
