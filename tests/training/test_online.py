@@ -81,3 +81,10 @@ def test_changed_settings_and_weights_take_effect_at_the_next_step():
 def test_backward_names_its_own_argument_in_a_refusal(gradient):
     with pytest.raises(ValueError, match=r"^output_gradient"):
         rv.Trainer(small_network()).backward(X[:2], gradient)
+
+
+def test_output_weights_in_another_order_of_rows_are_refused():
+    pd = pytest.importorskip("pandas")
+    X, weights = pd.DataFrame(np.eye(3)), pd.DataFrame(np.eye(3, 2))
+    with pytest.raises(ValueError, match="order"):
+        rv.Trainer(rv.Network(3, [rv.Dense(2)], seed=0)).step(X, np.ones((3, 2)), output_weight=weights[::-1])

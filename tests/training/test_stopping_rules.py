@@ -42,3 +42,15 @@ def test_bit_fail_reads_class_numbers_and_a_vector_of_targets():
     assert rv.stopping.BitFail(X, labels).count(net) == rv.stopping.BitFail(X, np.eye(2)[labels]).count(net) > 0
     net = small_network(outputs=1)
     assert rv.stopping.BitFail(X, Y[:, 0]).count(net) == (abs(net.predict(X)[:, 0] - Y[:, 0]) >= 0.35).sum()
+
+
+def test_a_callback_may_have_an_attribute_named_horizon():
+    class Forecast(list):
+        horizon = 12
+
+        def __call__(self, trainer):
+            self.append(len(trainer.history))
+
+    seen = Forecast()
+    rv.Trainer(rv.Network(1, [rv.Dense(1)], seed=0)).fit([[1.0]], [2.0], epochs=3, callbacks=seen)
+    assert seen == [1, 2, 3]

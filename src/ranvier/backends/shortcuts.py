@@ -1,7 +1,6 @@
 """Native versions of two NumPy jobs, for large arrays: finding non-finite values, and shuffling rows."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ from ranvier.compiler.program import Loop, Region, Slot
 from ranvier.machine import thread_limit
 
 _WORTH_SCANNING, _IN_ONE_CALL, _IN_ONE_BLOCK = 1 << 21, 1 << 23, 1 << 11  # values
-#: Up to this many rows, a fit is over before native shuffles have repaid their linking.
-_FEW_ROWS = 1000
+#: Native shuffles repay their linking after this many rows; and a shared generator's rounds, with this many a call.
+_WORTH_LINKING, _WORTH_ROUNDS = 15_000, 8_000
 
 
 def scan(matrix: Array, name: str, dtype: np.dtype[Any], n_threads: int | None = 1) -> None:
@@ -35,19 +34,33 @@ def scan(matrix: Array, name: str, dtype: np.dtype[Any], n_threads: int | None =
     require_finite(matrix, name, dtype)
 
 
-def reshuffler(rows: Array, random: np.random.RandomState, *, is_shared: bool) -> Callable[[], Array]:
-    """A function that shuffles one copy of `rows` again at each call, as `random.shuffle` would, and returns it.
+class Reshuffle:
+    """An order of `rows` for each epoch: the one before, shuffled again as `random.shuffle` would.
 
-    Unless the generator `is_shared` with others who draw from it, it may be left where it was.
+    Unless the generator `is_shared` with others who draw from it, it may be left anywhere.
     """
-    order, chosen = rows.astype(np.int64).ravel(), backend()
-    shuffle: Callable[[], object] = partial(random.shuffle, order)
-    if len(order) > _FEW_ROWS * (8 if is_shared else 1) and hasattr(chosen, "link"):
-        from ranvier.backends.cpu import mersenne
 
-        state = {} if is_shared else random.get_state(legacy=False)
-        if state.get("bit_generator") == "MT19937":
-            shuffle = mersenne.with_own_twister(chosen, order, state["state"])  # type: ignore[arg-type]
-        else:
-            shuffle = mersenne.with_draws(chosen, order, random)  # type: ignore[arg-type]
-    return lambda: (shuffle(), order)[1]
+    def __init__(self, rows: Array, random: np.random.RandomState, *, is_shared: bool) -> None:
+        self._order, self._random, self._is_shared = rows.astype(np.int64).ravel(), random, is_shared
+        self._fill: Callable[[Array], None] | None = None
+        self._shuffled = 0
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def draw(self, epochs: int) -> Array:
+        """The next orders, as rows."""
+        orders = np.empty((epochs, len(self)), np.int64)
+        self._shuffled += orders.size
+        is_worth_it = self._shuffled >= _WORTH_LINKING and (not self._is_shared or orders.size >= _WORTH_ROUNDS)
+        if self._fill is None and is_worth_it and hasattr(chosen := backend(), "link"):
+            from ranvier.backends.cpu.mersenne import shuffler
+
+            self._fill = shuffler(chosen, self._order, self._random, self._is_shared)  # type: ignore[arg-type]
+        if self._fill is not None:
+            self._fill(orders)
+            return orders
+        for order in orders:
+            self._random.shuffle(self._order)
+            order[:] = self._order
+        return orders

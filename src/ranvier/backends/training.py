@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ranvier.backends.autotuner import Autotuner
 from ranvier.backends.dispatch import backend
 from ranvier.compiler.buffers import fields_of
 from ranvier.compiler.costs import Blocks, useful_threads
-from ranvier.compiler.data import Data
+from ranvier.compiler.data import OTHER_FORM, Data
 from ranvier.compiler.jobs import StepGraph, TrainingJob
 from ranvier.compiler.method import Method, OptimizerState
 from ranvier.compiler.program import Slot
@@ -30,6 +30,23 @@ IDLE_PROGRAMS: deque["TrainingProgram"] = deque(maxlen=16)
 _MOST_IDLE_PARAMETERS, _MOST_IDLE_VALUES = 1 << 17, 1 << 19
 #: Up to this many multiply-adds, an epoch is over before the autotuner or threads could help.
 _SHORT_EPOCH = 2_000_000
+
+
+class Horizon(NamedTuple):
+    """How many `epochs` a program may run before Python must look at their losses.
+
+    For early stopping on the training loss, an epoch that makes progress puts that off until `patience` epochs later.
+    Progress is a `loss / loss_divisor + penalty` at least `min_delta` below the best so far.
+    """
+
+    epochs: int
+    patience: int = 0
+    best_loss: float = -math.inf
+    min_delta: float = 0.0
+    loss_divisor: float = 1.0
+
+
+_ONE_EPOCH = Horizon(1)
 
 
 def plan_batches(graph: StepGraph, data: Data, batch_size: int, n_threads: int | None) -> tuple[Blocks, int]:
@@ -99,7 +116,7 @@ class TrainingProgram:
             self._cost, self._autotuner = cost, None
         job.scalars["mean_weight"][0], job.shuffled_rows[0] = mean_weight, 0
         cursor.groups, cursor.batch_size, cursor.order_stride = self._groups, batch_size, 0
-        cursor.max_epochs, cursor.max_blocks, cursor.goal = 1, len(data), -math.inf
+        cursor.max_epochs, cursor.horizon, cursor.max_blocks, cursor.goal = 1, 1, len(data), -math.inf
         self._last_ordered_epoch, self._order_part = math.inf, None
         self.drop_batch()
 
@@ -111,7 +128,7 @@ class TrainingProgram:
     def follow(self, orders: Array) -> None:
         """Take the rows in the given orders: one for this epoch, and one for each of the next few.
 
-        An order may leave rows out, or repeat them.
+        An order may leave rows out, or repeat them. Nobody else may hold the array, and so change it once checked.
         """
         self._binding.set_order(self._checked(orders).ravel())
         self._job.shuffled_rows[0] = 0
@@ -123,17 +140,17 @@ class TrainingProgram:
         """Take `length` rows in each epoch, and ask for only as much of their order as each call can use."""
         self._cursor.groups, self._order_part = length, part
 
-    def advance(self, epochs: int, seconds: float = math.inf, goal: float = -math.inf) -> None:
-        """Train for about 100 ms, or less: `epochs`, `seconds`, or until an epoch's loss is `goal` or lower."""
+    def advance(self, epochs: int, horizon: Horizon, seconds: float = math.inf, goal: float = -math.inf) -> None:
+        """Train for about 100 ms, or less: `epochs`, to the `horizon`, `seconds`, or until an epoch reaches `goal`."""
         cursor, progress = self._cursor, self.progress
         self._autotuner = self._autotuner or Autotuner(self.executable, self._cost, self._job.threads)
         if progress.batch * cursor.batch_size >= cursor.groups:
             self.state.restart_epoch()  # the place that was reached is not in this data
-        free_records = len(self.records) - progress.epoch % len(
-            self.records
-        )  # so that a call's records never wrap around
+        # A call's records never wrap around.
+        free_records = len(self.records) - progress.epoch % len(self.records)
         cursor.max_epochs = min(epochs, free_records, self._last_ordered_epoch - progress.epoch)
-        cursor.goal, last_epoch = goal, progress.epoch + epochs
+        cursor.horizon, cursor.patience, cursor.best_loss, cursor.min_delta, cursor.loss_divisor = horizon
+        cursor.goal, last_epoch = goal, progress.epoch + min(epochs, horizon.epochs)
         self._autotuner.run(self._allow, lambda: cursor.blocks_run, seconds)
         is_certain = seconds == math.inf and goal == -math.inf
         batches_left = (last_epoch - progress.epoch) * cursor.groups // cursor.batch_size - progress.batch
@@ -145,7 +162,7 @@ class TrainingProgram:
         if is_short:
             self.executable.run()
         while self.progress.epoch == epoch and not self.has_diverged:
-            self.advance(1)
+            self.advance(1, _ONE_EPOCH)
         return bool(self.progress.epoch != epoch)
 
     @property
@@ -186,9 +203,9 @@ class TrainingProgram:
             cursor.order_epoch, cursor.order_stride, cursor.max_epochs = epoch + 1, first, 1
 
     def _checked(self, given: Array) -> Array:
-        """A copy of some orders, which is checked in their place because the caller could still change them."""
         is_matrix = given.dtype.kind in "iu" and given.ndim == 2 and given.size
-        if not is_matrix or (orders := given.astype(np.int64, order="C")).min() < 0 or orders.max() >= self._groups:
+        # Read as unsigned, a negative number is too large as well.
+        if not is_matrix or (orders := np.ascontiguousarray(given, np.int64)).view(np.uint64).max() >= self._groups:
             raise ValueError(f"An epoch's order must be a vector of {self._unit} numbers from 0 to {self._groups - 1}.")
         blocks, batch = self._job.blocks, min(self._cursor.batch_size, orders.shape[1])
         if self._most_rows(batch) > blocks.size and not blocks.are_many:
@@ -212,12 +229,12 @@ class _QueryProgram(TrainingProgram):
         checked, first = self._checked(orders), self.progress.epoch
         self._order = lambda epoch: checked[epoch - first]
 
-    def advance(self, epochs: int, seconds: float = math.inf, goal: float = -math.inf) -> None:
+    def advance(self, epochs: int, horizon: Horizon, seconds: float = math.inf, goal: float = -math.inf) -> None:
         epoch = self.progress.epoch
         if self._order is not None and self._arranged_epoch != epoch:
             self._arrange(self._order(epoch))
             self._arranged_epoch = epoch
-        super().advance(epochs if self._order is None else 1, seconds, goal)
+        super().advance(epochs if self._order is None else 1, horizon, seconds, goal)
 
     def release(self) -> None:
         self._data = self._order = None
@@ -227,7 +244,7 @@ class _QueryProgram(TrainingProgram):
 
     def _bind_rows(self, data: Data) -> None:
         if data.form != self._job.form:
-            raise ValueError("The data does not have the shapes and types that this program was made for.")
+            raise ValueError(OTHER_FORM)
         self._binding.bind(Data(data.inputs))
         self._data, self._order, self._arranged_epoch = data, None, -1
         self._arrange(None)

@@ -13,6 +13,7 @@ from ranvier.compiler.program import Slot
 from ranvier.ir.graph import DType
 
 MAX_ROWS = 1 << 32
+OTHER_FORM = "The data does not have the shapes and types that this program was made for."
 
 
 class Sparse(NamedTuple):
@@ -121,7 +122,7 @@ class InputBinding:
 
     def bind(self, data: Data) -> None:
         if data.form != self.form:
-            raise ValueError("The data does not have the shapes and types that this program was made for.")
+            raise ValueError(OTHER_FORM)
         self.bind_arrays(data.matrices, data.pairs)
 
     def bind_arrays(self, matrices: Mapping[str, Array], pairs: Sequence[Array]) -> int:
@@ -129,7 +130,7 @@ class InputBinding:
         rows = len(matrices["inputs"])
         for name, matrix in matrices.items():
             if len(matrix) != rows:
-                raise ValueError("The data does not have the shapes and types that this program was made for.")
+                raise ValueError(OTHER_FORM)
             self.sources[name].bind(matrix)
         if pairs:
             for slot, array in zip(self.pairs, pairs, strict=True):

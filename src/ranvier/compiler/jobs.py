@@ -31,10 +31,14 @@ CURSOR = np.dtype(
         ("max_epochs", "i8"),  # the call returns at either limit, or after an epoch that reaches `goal`
         ("max_blocks", "i8"),
         ("goal", "f8"),
+        ("horizon", "i8"),  # it also returns at the horizon, whose other fields follow: see `Horizon`
+        ("patience", "i8"),
+        ("best_loss", "f8"),
+        ("min_delta", "f8"),
+        ("loss_divisor", "f8"),
         ("blocks_run", "i8"),
         ("first_group", "i8"),  # the current batch
         ("batch_groups", "i8"),
-        ("batch_rows", "i8"),
         ("done", "i8"),  # the batch's rows before the current block
         ("position", "i8"),  # the block's place in the row order
         ("rows", "i8"),

@@ -10,7 +10,7 @@ from ranvier.compiler.data import Data, Sparse
 from ranvier.training.state import TrainingState
 
 #: The advice where the loss is not finite from the start, and the data is not large.
-UNDEFINED = "check that the activations are defined for these sums"
+UNDEFINED = "check that the activations are defined for these pre-activations"
 #: Data beyond this size is named as a likely cause.
 _LARGE = 100
 #: Gradient steps reach weights of this many times the targets' size only by feeding on their own growth.

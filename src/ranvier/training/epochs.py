@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ranvier.arrays import Array
-from ranvier.backends.training import TrainingProgram
+from ranvier.backends.shortcuts import Reshuffle
+from ranvier.backends.training import Horizon, TrainingProgram
 from ranvier.compiler.data import Data
 from ranvier.training.divergence import UNDEFINED, DivergenceError, SafePoint, data_advice, is_sound
 from ranvier.training.examples import is_mapped, mean_weight
@@ -19,10 +20,10 @@ from ranvier.training.state import Checkpoint
 from ranvier.training.windows import WindowShuffle, is_large
 
 #: From an epoch's number to its rows, in order.
-Order: TypeAlias = Callable[[int], ArrayLike] | WindowShuffle
+Order: TypeAlias = Callable[[int], ArrayLike] | WindowShuffle | Reshuffle
 
-#: Row numbers to ask for in advance, so that small epochs can share a call.
-_ORDERED_AHEAD = 1 << 15
+#: Row numbers to ask for in advance, so that small epochs can share a call: of a user's function, and of our own.
+_ORDERED_AHEAD, _SHUFFLED_AHEAD = 1 << 15, 1 << 18
 
 
 def descend(setup: Setup, data: Data, run: Run, order: Order | None) -> None:
@@ -47,13 +48,15 @@ def descend(setup: Setup, data: Data, run: Run, order: Order | None) -> None:
         program.release()
 
 
-def _orders_ahead(order: Callable[[int], ArrayLike], epoch: int, most: int) -> Array:
+def _orders_ahead(order: Callable[[int], ArrayLike] | Reshuffle, epoch: int, most: int) -> Array:
     """A row for `epoch`, and for as many after it as are small enough. `order` may reuse the array that it returns."""
-    first = np.asarray(order(epoch))
+    if isinstance(order, Reshuffle):
+        return order.draw(max(1, min(most, _SHUFFLED_AHEAD // len(order))))
+    first = np.array(order(epoch))
     later = range(epoch + 1, epoch + min(most, _ORDERED_AHEAD // max(1, first.size)))
     if not later:
         return first[None]
-    orders = [first.copy(), *(np.array(order(each)) for each in later)]
+    orders = [first, *(np.array(order(each)) for each in later)]
     if len({each.shape for each in orders}) > 1:
         raise ValueError("The orders of all epochs in one fit must have the same length.")
     return np.array(orders)
@@ -90,13 +93,13 @@ class _Epochs:
         if has_failed:
             raise DivergenceError(max(epoch, 1), state.rate, data_advice(data) or advice)
 
-    def _advance(self, epochs: int) -> None:
-        epoch = self._epoch.item()
-        if callable(self._order) and epoch >= self._ordered_until:
-            orders = _orders_ahead(self._order, epoch, epochs)
+    def _advance(self, horizon: Horizon) -> None:
+        epoch, run = self._epoch.item(), self._run
+        if (callable(self._order) or isinstance(self._order, Reshuffle)) and epoch >= self._ordered_until:
+            orders = _orders_ahead(self._order, epoch, horizon.epochs)
             self._program.follow(orders)
             self._ordered_until = epoch + len(orders)
-        self._program.advance(epochs, self._run.seconds_left, self._run.target_loss)
+        self._program.advance(run.epochs - run.epochs_done, horizon, run.seconds_left, run.target_loss)
 
     def _record(self) -> bool:
         """Enter the epochs that the program has finished and the history lacks, and tell if there were any."""

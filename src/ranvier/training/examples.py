@@ -17,7 +17,7 @@ def as_examples(
     *, jacobian: Any = None, prefix: str = "", y_name: str = "Y",
 ) -> Data:  # fmt: skip
     """Check shapes and types. A vector of integers, one for each row, gives the class among several outputs."""
-    if type(Y) is not np.ndarray or sample_weight is not None:
+    if type(Y) is not np.ndarray or sample_weight is not None or output_weight is not None:
         require_same_order({"X": X, y_name: Y, "sample_weight": sample_weight, "output_weight": output_weight})
     inputs, outputs = as_inputs(X, network.n_inputs, network.dtype, prefix + "X"), network.n_outputs
     rows, name = len(Data(inputs)), prefix + y_name
@@ -56,7 +56,7 @@ def check_values(
         objective.check_targets(targets)
     elif targets.min() < 0 or targets.max() >= classes:
         raise ValueError(
-            f"The network has {classes} outputs, so the class numbers in {prefix}Y must be from 0 to "
+            f"The network has {classes} outputs, so the class numbers in {prefix}{y_name} must be from 0 to "
             f"{classes - 1}, but they run from {targets.min()} to {targets.max()}."
         )
 

@@ -1,6 +1,7 @@
 """One call of `Trainer.fit`: what happens after each epoch, and when to stop."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
@@ -10,16 +11,27 @@ import numpy as np
 
 from ranvier.arguments import check_number, refuse_class
 from ranvier.arrays import Array
+from ranvier.backends.training import Horizon
 from ranvier.nn.network import Network
 from ranvier.nn.schedules import Schedule
 from ranvier.training.early_stopping import Best
 from ranvier.training.state import Checkpoint, TrainingState
 
-#: Called with the trainer or the estimator after each epoch. Returning True stops training. One that also has a method
-#: `horizon(trainer)` says by it how many epochs may pass before the next call, so that many small ones can run as one.
+#: Called with the trainer or the estimator after each epoch. Returning True stops training.
 Callback: TypeAlias = Callable[[Any], object]
 #: Scores a network. Lower is better.
 Validator: TypeAlias = Callable[[Network], float]
+
+
+class SparingCallback(ABC):
+    """A callback that need not be called after every epoch, so that many small ones can run as one."""
+
+    @abstractmethod
+    def __call__(self, trainer: Any) -> bool: ...
+
+    @abstractmethod
+    def horizon(self, trainer: Any) -> Horizon:
+        """When it must next be called."""
 
 
 def as_callbacks(given: Any) -> list[Callback]:
@@ -100,12 +112,13 @@ class Run:
         return history.stopped_by is not None or self.present_settings()[1] != self._settings
 
     @property
-    def horizon(self) -> int:
+    def horizon(self) -> Horizon:
         """How many epochs can run before anything needs to look at one."""
-        if self.validator is not None or self._schedule.follows_loss:
-            return 1
-        asked = (getattr(callback, "horizon", lambda _: 1)(self.subject) for callback in self.callbacks)
-        return max(1, min([self.epochs - self.epochs_done, *asked]))
+        asked = [each.horizon(self.subject) for each in self.callbacks if isinstance(each, SparingCallback)]
+        if self.validator is not None or self._schedule.follows_loss or len(asked) < len(self.callbacks):
+            return Horizon(1)
+        epochs = max(1, min([self.epochs - self.epochs_done, *(each.epochs for each in asked)]))
+        return Horizon(epochs, *asked[0][1:]) if len(asked) == 1 else Horizon(epochs)
 
     def record(self, epochs: Array) -> None:
         """Enter finished epochs, each a row of its loss and its penalty, and validate the last."""
@@ -149,6 +162,5 @@ class Run:
         network, best = self.state.checkpoint
         best = best.after(score, epoch, self.min_delta)
         is_spent = best.stale >= self.patience
-        return Checkpoint(
-            network, best._replace(stale=0) if is_spent else best
-        ), is_spent  # a further call is patient again
+        # A further call is patient again.
+        return Checkpoint(network, best._replace(stale=0) if is_spent else best), is_spent

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from ranvier.arguments import check_count, check_number
+from ranvier.backends.training import Horizon
 from ranvier.nn.losses import SquaredError
 from ranvier.nn.network import Network
 from ranvier.nn.objective import Objective
 from ranvier.training.examples import as_examples
+from ranvier.training.run import SparingCallback
 from ranvier.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
-class SmallChange:
+class SmallChange(SparingCallback):
     """A callback that stops training once the training loss has all but stopped changing.
 
     Parameters
@@ -39,13 +41,13 @@ class SmallChange:
         check_number("tolerance", self.tolerance, at_least=0)
         check_count("epochs", self.epochs)
 
-    def horizon(self, trainer: Trainer) -> int:
+    def horizon(self, trainer: Trainer) -> Horizon:
         """The fewest further epochs after which this rule could stop training."""
         pairs = pairwise(reversed(trainer.history.loss[-self.epochs - 1 :]))
-        return self.epochs - sum(takewhile(bool, (abs(a - b) <= self.tolerance for a, b in pairs)))
+        return Horizon(self.epochs - sum(takewhile(bool, (abs(a - b) <= self.tolerance for a, b in pairs))))
 
     def __call__(self, trainer: Trainer) -> bool:
-        return self.horizon(trainer) == 0 and _stop(trainer, "small_change")
+        return self.horizon(trainer).epochs == 0 and _stop(trainer, "small_change")
 
 
 class BitFail:

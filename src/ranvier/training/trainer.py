@@ -11,6 +11,7 @@ import numpy as np
 
 from ranvier.arguments import check_count, check_number
 from ranvier.arrays import as_numbers
+from ranvier.backends.shortcuts import Reshuffle
 from ranvier.compiler.data import Data
 from ranvier.nn import losses
 from ranvier.nn.losses import LossLike
@@ -232,7 +233,8 @@ class Trainer(Storable):
         progress : bool, default=False
             Whether to show a progress bar.
         order : callable, optional
-            Gives the row numbers for an epoch, from its number, in place of shuffling.
+            Gives the row numbers for an epoch, from its number, in place of shuffling. Without callbacks or
+            validation, it may be asked several epochs ahead.
 
         Returns
         -------
@@ -242,7 +244,7 @@ class Trainer(Storable):
         start, state = perf_counter(), self.state
         data = self.setup.examples(X, Y, sample_weight, qid=qid, jacobian=jacobian)
         require_usable_pair(data)
-        if not (order is None or callable(order) or isinstance(order, WindowShuffle)):
+        if not (order is None or callable(order) or isinstance(order, WindowShuffle | Reshuffle)):
             raise TypeError("order must be a function from an epoch's number to its rows, such as lambda epoch: rows.")
         with self.lock.lock, ExitStack() as stack:
             self.lock.refuse_nesting()

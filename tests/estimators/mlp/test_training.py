@@ -110,6 +110,17 @@ def test_the_fit_stops_once_patience_has_run_out(patience):
     assert mlp.n_iter_ == min(patience + 2, 1500)
 
 
+@pytest.mark.parametrize("kind", ["multiclass", "multioutput"])
+@pytest.mark.parametrize("rate", ["constant", "adaptive"])
+@pytest.mark.parametrize(("patience", "tol"), [(1, 0), (2, 1e-3), (7, 1e-2)])
+@pytest.mark.parametrize("batch_size", [60, 7])
+def test_a_fit_that_nobody_watches_stops_at_the_same_epoch(kind, rate, patience, tol, batch_size):
+    options = {"solver": "sgd", "learning_rate": rate, "learning_rate_init": 0.1, "alpha": 0.5, "max_iter": 300}
+    options |= {"n_iter_no_change": patience, "tol": tol, "batch_size": batch_size}
+    watched = make(kind, **options).fit(*problem(kind, 60), callbacks=lambda mlp: None)
+    assert make(kind, **options).fit(*problem(kind, 60)).loss_curve_ == watched.loss_curve_
+
+
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
 def test_the_largest_integer_means_no_limit(solver):
     mlp = make("binary", solver=solver, tol=0.1, max_iter=sys.maxsize, max_fun=sys.maxsize)

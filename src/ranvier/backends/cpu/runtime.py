@@ -124,7 +124,8 @@ def _emit_train(code: Builder) -> None:
             with code.when(listed[0].differs(0)):
                 code.call("regions", listed.address, address)
 
-        last_epoch = code.variable(progress["epoch"] + cursor["max_epochs"])
+        limit = progress["epoch"] + cursor["max_epochs"]
+        last_epoch = code.variable((progress["epoch"] + cursor["horizon"]).at_most(limit))
         cursor["blocks_run"] = 0
         run(Entry.REGIONS)
         with code.repeat_while(
@@ -139,7 +140,7 @@ def _emit_train(code: Builder) -> None:
             epoch_start = (progress["epoch"] - cursor["order_epoch"]) * cursor["order_stride"]
             cursor["position"] = epoch_start + begin.value + cursor["done"]
             with code.when(cursor["done"].equals(0)):
-                cursor["first_group"], cursor["batch_groups"], cursor["batch_rows"] = first, last - first, batch_rows
+                cursor["first_group"], cursor["batch_groups"] = first, last - first
                 run(Entry.OPENING)
             cursor["rows"] = (batch_rows - cursor["done"]).at_most(cursor["block_size"])
             run(Entry.BLOCK)
@@ -154,11 +155,15 @@ def _emit_train(code: Builder) -> None:
                     progress["step"] += 1
                     progress["batch"] += 1
                 with code.when(is_finite & last.equals(cursor["groups"])):
-                    loss = progress["loss"] / last.to(DOUBLE)
+                    loss, penalty = (progress[name] / last.to(DOUBLE) for name in ("loss", "penalty"))
                     record = entry.follow(Entry.RECORDS, DOUBLE) + progress["epoch"] % entry[Entry.CAPACITY] * 2
-                    record[0], record[1] = loss, progress["penalty"] / last.to(DOUBLE)
+                    record[0], record[1] = loss, penalty
                     progress["epoch"] += 1
                     progress["batch"] = progress["loss"] = progress["penalty"] = 0
+                    watched, best = loss / cursor["loss_divisor"] + penalty, cursor["best_loss"]
+                    with code.when(watched <= best - cursor["min_delta"]):
+                        last_epoch.value = (progress["epoch"] + cursor["patience"]).at_most(limit)
+                    cursor["best_loss"] = best.at_most(watched)
                     last_epoch.value = (loss <= cursor["goal"]).choose(0, last_epoch.value)
 
 

@@ -73,7 +73,9 @@ class _Training(_OnOneThread):
 
     def run(self) -> None:
         job, progress, cursor = self._job, self._job.state.progress[0], self._job.cursor[0]
-        last_epoch, offsets = progress["epoch"] + cursor["max_epochs"], job.queries["offsets"].array
+        # Putting the horizon off would only save a return to Python.
+        last_epoch = progress["epoch"] + min(cursor["max_epochs"], cursor["horizon"])
+        offsets = job.queries["offsets"].array
         cursor["blocks_run"] = 0
         while progress["epoch"] < last_epoch and cursor["blocks_run"] < cursor["max_blocks"]:
             first = progress["batch"] * cursor["batch_size"]

@@ -13,7 +13,7 @@ from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from ranvier.arrays import Array, refuse_masked
-from ranvier.backends.shortcuts import reshuffler
+from ranvier.backends.shortcuts import Reshuffle
 from ranvier.estimators.mlp.state import MLPState
 from ranvier.training.epochs import Order
 from ranvier.training.examples import is_mapped
@@ -94,8 +94,7 @@ def row_order(examples: Examples, shuffles: bool, random: np.random.RandomState,
         return None if chosen is None else lambda epoch: chosen
     if is_mapped(X) and is_large(X):
         return WindowShuffle(X, int(random.randint(2**31)), chosen)
-    shuffle = reshuffler(np.arange(examples.rows) if chosen is None else chosen, random, is_shared=is_shared)
-    return lambda epoch: shuffle()
+    return Reshuffle(np.arange(examples.rows) if chosen is None else chosen, random, is_shared=is_shared)
 
 
 def split(

@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ranvier.arguments import MAX_COUNT
 from ranvier.arrays import Array
+from ranvier.backends.training import Horizon
 from ranvier.estimators.mlp.state import MLPState, is_stochastic
 from ranvier.nn.losses import SquaredError
 from ranvier.training.early_stopping import Best
 from ranvier.training.lbfgs import LBFGS
-from ranvier.training.run import Callback, asks_to_stop
+from ranvier.training.run import Callback, SparingCallback, asks_to_stop
 from ranvier.training.trainer import Trainer
 
 #: The adaptive mode divides the rate by the first number, until it is down to the second.
@@ -23,7 +25,7 @@ RECORDS = (
 
 
 @dataclass
-class Monitor:
+class Monitor(SparingCallback):
     """A trainer's callback, which keeps the estimator's attributes up to date and decides when to stop."""
 
     mlp: MLPState
@@ -37,12 +39,17 @@ class Monitor:
     best: Array | None = None
     has_stopped: bool = False
 
-    def horizon(self, trainer: Trainer) -> int:
+    def horizon(self, trainer: Trainer) -> Horizon:
         """The epochs that can run unwatched, since patience cannot run out before the last of them."""
         mlp = self.mlp
         if self.callbacks or mlp.verbose or mlp._rate_mode[0] == "invscaling":
-            return 1
-        return int(min(mlp.n_iter_no_change + 1 - mlp._stale_epochs, mlp.max_iter))
+            return Horizon(1)
+        epochs, patience = (
+            int(min(mlp.n_iter_no_change + 1 - stale, mlp.max_iter, MAX_COUNT)) for stale in (mlp._stale_epochs, 0)
+        )
+        if mlp.best_loss_ is None or not is_stochastic(mlp):
+            return Horizon(epochs)
+        return Horizon(epochs, patience, mlp.best_loss_, float(mlp.tol), loss_divisor(trainer))
 
     def __call__(self, trainer: Trainer) -> bool:
         self.catch_up(trainer)

@@ -47,9 +47,9 @@ def skipping_matmul(
             strip = replace(right, first=right.row(first) + column)
             with code.loop(0, count) as row:
                 StripReader(code, right).prefetch_terms(Strip(first, last, column, vectors), row * share, share)
-                tile = Tile(code, [so_far.row(top + row) + column], vectors)
+                tile, factors = Tile(code, [so_far.row(top + row) + column], vectors), block.row(row)
                 for term in _set_bits(code, words[row].to(INT) | words[row + _ROWS].to(INT) << _WORD.bits):
-                    tile.add([block.row(row).moved(term * left.column_stride)], strip.row(term))
+                    tile.add([factors.moved(term * left.column_stride)], strip.row(term))
                 tile.note_flaws(flaws)
                 finish(code, due, list(tile.elements([factor.row(top + row) + column])))
                 for total, place in tile.elements([out.row(top + row) + column]):
