@@ -7,11 +7,13 @@ little. The Gaussian is then the variational one: gradient and curvature are mea
 Archambeau, 2009). With many answers they are taken at its centre, which is Laplace's method.
 """
 
+import math
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.linalg import lapack
 from scipy.sparse.linalg import cg
 from scipy.special import expit, softmax
 
@@ -33,9 +35,16 @@ _MOST_VARIATIONAL, _WIDEST_VARIATIONAL = 300, 400
 #: Answers that never disagree would widen the prior without end, and the draws would miss the logistic curve's bend.
 _MOST_VARIANCE = 400.0
 _DRAWS, _DAMPING, _SETTLING_STEPS = 128, 0.3, 4
+#: The share of each variational round's change that the next starts with; and the rounds that go by without.
+_MOMENTUM, _PLAIN_ROUNDS = 0.6, 2
+#: A Newton step that promises less than this is too short to overshoot.
+_SAFE_DECREMENT = 0.1
 _NODES = np.linspace(-4, 4, 33)
+_MASSES = softmax(-(_NODES**2) / 2)
 #: A matrix of up to this many values is quicker dense, where no call pays for building a sparse one.
 _PIECE = 1 << 20
+#: Likewise the links between this many items.
+_FEW_ITEMS = 300
 
 
 class Additive(NamedTuple):
@@ -94,19 +103,18 @@ class Basis:
 
     def variances(self, weights: Array, determined: Array, columns: int) -> Array:
         """The variances that best explain these weights, given how far the data has settled each."""
-        squares, counts = (
-            np.bincount(self._kinds, each, 2 * columns).reshape(-1, 2)
-            for each in (self._stiffness * self._rises(weights) ** 2, determined)
-        )
+        squares = np.bincount(self._kinds, self._stiffness * self._rises(weights) ** 2, 2 * columns)
+        counts = np.bincount(self._kinds, determined, 2 * columns)
         common = (squares.sum() + _BELIEF * _EXPECTED_SIZE**2) / (counts.sum() + _BELIEF)
         # The common variance is a harmonic mean of the columns' own, with the belief. An arithmetic one would creep up.
-        is_used = np.bincount(self._kinds, minlength=2 * columns).reshape(-1, 2) > 0
-        linear, constant = _LIKENESS * is_used.sum() - _BELIEF, _BELIEF * _EXPECTED_SIZE**2
+        used = np.bincount(self._kinds).nonzero()
+        shares, own = _LIKENESS * (counts[used] + _LIKENESS), squares[used]
+        linear, constant = _LIKENESS * len(own) - _BELIEF, _BELIEF * _EXPECTED_SIZE**2
         for _ in range(_COMMON_STEPS):
-            quadratic = _LIKENESS * np.sum((counts + _LIKENESS) / (squares + _LIKENESS * common), where=is_used)
-            common = (linear + np.sqrt(linear**2 + 4 * quadratic * constant)) / (2 * quadratic)
+            quadratic = float(shares @ (1 / (own + _LIKENESS * common)))
+            common = (linear + math.sqrt(linear**2 + 4 * quadratic * constant)) / (2 * quadratic)
         variances: Array = (squares + _LIKENESS * common) / (counts + _LIKENESS)
-        return variances
+        return variances.reshape(-1, 2)
 
     def network(self, weights: Array) -> Network:
         encoding = self._encoding
@@ -143,8 +151,8 @@ class Likelihood:
         if posterior is not None:
             whitened = posterior.whitened(basis.features)
             # A pair has one margin, so quadrature serves. A list needs draws of all its scores.
-            deviations = np.linalg.norm(self._comparisons.margins(whitened), axis=1)
-            self._offsets, self._masses = np.outer(_NODES, deviations), softmax(-(_NODES**2) / 2)
+            leads = self._comparisons.margins(whitened)
+            self._offsets, self._masses = _NODES[:, None] * np.sqrt(np.vecdot(leads, leads)), _MASSES
             if len(self._rankings.sizes):
                 root = np.linalg.qr(whitened.T, mode="r")
                 self._scatter = _normal_draws(len(root)) @ root
@@ -195,7 +203,10 @@ class Posterior:
             matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
             matrix.flat[:: size + 1] += diagonal
             matrix.flat[size :: size + 1] += beside
-            self._root = linalg.lapack.dtrtri(linalg.cholesky(matrix, lower=True), lower=True, overwrite_c=True)[0]
+            factor, failed_at = lapack.dpotrf(matrix.T, lower=False, overwrite_a=True)
+            if failed_at:
+                raise np.linalg.LinAlgError("The answers' weights differ too widely to be fitted together.")
+            self._root = lapack.dtrtri(factor, lower=False, overwrite_c=True)[0].T
         else:
             self._matrix = sparse.csr_array(matrix) + sparse.diags_array([beside, diagonal, beside], offsets=[-1, 0, 1])
             self._root = sparse.diags_array(self._matrix.diagonal() ** -0.5)
@@ -206,6 +217,10 @@ class Posterior:
         else:
             step = self._root.T @ (self._root @ gradient)
         return step
+
+    def widen(self, factor: float) -> None:
+        """Scale its standard deviations. A logistic curve's mean curvature then falls in proportion."""
+        self._root, self.links = self._root * factor, self.links / factor
 
     def whitened(self, features: Any) -> Any:
         """Rows whose inner products are the covariances of the scores of items with these features."""
@@ -229,7 +244,10 @@ def _curvature(features: Any, pairs: Array, weights: Array) -> Any:
     if not sparse.issparse(features) and len(pairs) <= 2 * rows:
         leads = (features[first] - features[second]) * np.sqrt(weights)[:, None]
         return leads.T @ leads
-    links = sparse.csr_array((weights, (first, second)), (rows, rows))
+    if rows <= _FEW_ITEMS and not sparse.issparse(features):
+        links = np.bincount(first * rows + second, weights, rows * rows).reshape(rows, rows)
+    else:
+        links = sparse.csr_array((weights, (first, second)), (rows, rows))
     degrees = np.bincount(first, weights, rows) + np.bincount(second, weights, rows)
     # This product plus its transpose is the one with the graph's Laplacian.
     pulls = features * (degrees / 2)[:, None] - links @ features
@@ -271,27 +289,45 @@ def posterior_about(basis: Basis, observations: Observations, scores: Array, var
 
 
 def fit_additive(basis: Basis, observations: Observations, start: Additive) -> Additive:
-    """Newton's method for the weights, in turn with MacKay's rule for the variances."""
+    """Newton's method for the weights, in turn with MacKay's rule for the variances.
+
+    With few answers the weights, their prior and their posterior all widen together, by a little in each round.
+    Nesterov's momentum halves the number of those rounds.
+    """
     features, (weights, variances) = basis.features, start
-    scores = features @ weights
-    is_variational = _is_variational(basis, observations)
-    posterior = posterior_about(basis, observations, scores, variances) if is_variational else None
+    is_variational, posterior, last = _is_variational(basis, observations), None, start
+    if is_variational and weights.any():
+        posterior = posterior_about(basis, observations, features @ weights, variances)
+    for done in range(_MOST_STEPS):
+        likelihood, posterior = _updated(basis, observations, scores := features @ weights, variances, posterior)
+        weights, decrement = _newton_step(features, likelihood, posterior, weights, scores)
+        variances, previous = basis.variances(weights, posterior.determined, len(variances)), variances
+        if is_variational:
+            variances = np.minimum(variances, _MOST_VARIANCE)
+        before, last = last, Additive(weights, variances)
+        if decrement < _TOLERANCE and abs(variances / previous - 1).max() < _TOLERANCE:
+            break
+        if is_variational and done >= _PLAIN_ROUNDS:
+            growth = _MOMENTUM * np.log(variances / before.variances)
+            weights = weights + _MOMENTUM * (weights - before.weights)
+            variances = np.minimum(variances * np.exp(growth), _MOST_VARIANCE)
+            posterior.widen(math.exp(growth.mean() / 2))
+    return last
+
+
+def _newton_step(
+    features: Any, likelihood: Likelihood, posterior: Posterior, weights: Array, scores: Array
+) -> tuple[Array, float]:
+    """The next weights; and Newton's decrement, which is twice the gain that a whole step promises."""
+    prior, length = posterior.prior, 1.0
+    gradient = likelihood.gradient(scores) @ features + prior @ weights
+    step = posterior.solve(gradient)
 
     def cost(weights: Array, scores: Array) -> float:
         return likelihood.loss(scores) + float(weights @ (prior @ weights)) / 2
 
-    for _ in range(_MOST_STEPS):
-        likelihood, posterior = _updated(basis, observations, scores, variances, posterior)
-        prior = posterior.prior
-        gradient = likelihood.gradient(scores) @ features + prior @ weights
-        step = posterior.solve(gradient)
-        change, before, length = features @ step, cost(weights, scores), 1.0
+    if (decrement := float(gradient @ step)) > _SAFE_DECREMENT:
+        change, before = features @ step, cost(weights, scores)
         while length > 1e-6 and cost(weights - length * step, scores - length * change) > before:
             length /= 2
-        weights, scores = weights - length * step, scores - length * change
-        variances, previous = basis.variances(weights, posterior.determined, len(variances)), variances
-        if is_variational:
-            variances = np.minimum(variances, _MOST_VARIANCE)
-        if gradient @ step < _TOLERANCE and abs(variances / previous - 1).max() < _TOLERANCE:
-            break
-    return Additive(weights, variances)
+    return weights - length * step, decrement
