@@ -249,7 +249,8 @@ class Total(Kernel):
 class GatherRows(Kernel):
     """Copy and convert the rows `order[position:]` of `source`; with no order, its rows from `position` on.
 
-    Only `width` elements of a source row are read. A value that is not finite sets the scalar `non_finite` to NaN.
+    Only `width` elements of a source row are read, from its `first_column` on. A value that is not finite sets the
+    scalar `non_finite` to NaN.
     """
 
     source: Slot
@@ -259,6 +260,7 @@ class GatherRows(Kernel):
     position: Array
     order_length: Array
     non_finite: Array
+    first_column: int = 0
 
 
 @dataclass

@@ -5,13 +5,13 @@ rows or many weights it is cheaper to exchange activations, at the price of a ba
 is split by units. A deep one is also summed in two halves, each by the threads that update that half of the weights.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import cast
 
 from ranvier.arrays import Array
 from ranvier.compiler.buffers import fixed, zeros
-from ranvier.compiler.kernels import ByUnits, ElementwiseKernel, Epilogue, MatMulKernel
+from ranvier.compiler.kernels import ByUnits, ElementwiseKernel, Epilogue, GatherRows, MatMulKernel
 from ranvier.compiler.program import Kernel, Loop, Region, Whole
 from ranvier.ir import ops
 from ranvier.ir.expr import variable
@@ -41,15 +41,22 @@ class Partitioner:
         units = 0
         for kernel in kernels:
             wide, deep = self._kind(kernel)
+            gather = waiting.pop() if deep and waiting and _gathers_left(waiting[-1], kernel) else None
             if wide or deep or (units and not _can_follow(kernel, waiting[0], units)):
                 regions.append(self._region(waiting, units))
                 waiting, units = [], cast(MatMulKernel, kernel).width if wide else 0
             if deep:
                 halves, kernel = _halved(cast(MatMulKernel, kernel))
-                loops = [self._loop([half], units)._replace(part=part, parts=2) for part, half in enumerate(halves)]
-                regions.append(Region(loops))
+                if isinstance(gather, GatherRows):
+                    copies = self._side_by_side(_halved_gather(gather, halves[0].depth.item()), 0)
+                    regions[-1] = Region([*regions[-1].loops, *copies], regions[-1].is_parallel)
+                regions.append(Region(self._side_by_side(halves, units)))
             waiting.append(kernel)
         return [*regions, self._region(waiting, units)]
+
+    def _side_by_side(self, halves: Sequence[Kernel], units: int) -> list[Loop]:
+        """Loops of which the first half of the threads runs one, and the second half the other."""
+        return [self._loop([half], units)._replace(part=part, parts=2) for part, half in enumerate(halves)]
 
     def _region(self, kernels: list[Kernel], units: int) -> Region:
         return Region([self._loop(kernels, units)], is_parallel=units > 0 or self._most_rows > _FEWEST_ROWS)
@@ -87,3 +94,13 @@ def _halved(product: MatMulKernel) -> tuple[list[MatMulKernel], Kernel]:
         fixed(depth - middle), product.width,
     )  # fmt: skip
     return [low, high], ElementwiseKernel(_SUMS[product.epilogue], {"low": out, "high": spare}, [out], product.width)
+
+
+def _gathers_left(earlier: Kernel, product: Kernel) -> bool:
+    return isinstance(earlier, GatherRows) and earlier.out is cast(MatMulKernel, product).left
+
+
+def _halved_gather(gather: GatherRows, middle: int) -> list[GatherRows]:
+    """Each half of the columns is copied by the threads that multiply it, and so never passes between cores."""
+    high = replace(gather, out=gather.out[:, middle:], width=gather.width - middle, first_column=middle)
+    return [replace(gather, width=middle), high]

@@ -1,6 +1,7 @@
 """Kernels that move rows between the caller's arrays and a block, that move columns, and that total a column."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,8 +18,9 @@ _BYTES_AHEAD = 2048
 @emits(GatherRows)
 def gather_rows(
     code: Builder, span: Span, *, source: Matrix, out: Matrix, width: Value, order: Matrix,
-    position: Matrix, order_length: Matrix, non_finite: Matrix,
+    position: Matrix, order_length: Matrix, non_finite: Matrix, first_column: Value,
 ) -> None:  # fmt: skip
+    source = replace(source, first=source.first.moved(first_column * source.column_stride))
     element, first = out.first.element, position.scalar + span.first
     size, is_ordered = source.first.element.bits // 8, order.first.is_set
     by_vector = source.column_stride.equals(size) & (width >= code.lanes)
