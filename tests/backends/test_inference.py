@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import ranvier as rv
-from ranvier.compiler.kernels import InputMatMul
+from ranvier.compiler.kernels import InputMatMul, InputMatVec
 from tests.support import plain_predict
 
 
@@ -77,7 +77,39 @@ def test_many_inputs_are_read_in_place_with_the_same_result_and_checks(
         net.predict(X)
 
 
-def test_inputs_read_in_place_are_not_read_past_their_end(at_page_end):
-    net = rv.Network(131, [rv.Dense(5)], seed=0)
+@pytest.mark.usefixtures("force_threads")
+@pytest.mark.parametrize("target", ["host", "wide", "sse2"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_single_unit_reads_its_inputs_in_place_too(use_target, linked_kernels, target, layout, dtype):
+    use_target(target)
+    net = rv.Network(131, [rv.Dense(1, "sigmoid")], seed=0, dtype=dtype)
+    net.weights[0][130] = 0
+    X = LAYOUTS[layout](np.random.default_rng(0).standard_normal((2003, 131), dtype))
+    found = net.predict(X, n_threads=3)
+    assert any(kernel.kind is InputMatVec for kernel in linked_kernels)
+    np.testing.assert_allclose(found, plain_predict(net, X), atol=1e-5)
+    assert_array_equal(found[-50:], net.predict(X[-50:]))
+    for row in (2002, 8):
+        X[row, 130] = np.inf
+        with pytest.raises(ValueError, match=f"infinity at row {row}, column 130"):
+            net.predict(X)
+
+
+@given(
+    rows=st.integers(1, 70), width=st.integers(1, 40), seed=st.integers(0, 1 << 20),
+    given_as=st.sampled_from(["float32", "float64", "int32", "int64"]), dtype=st.sampled_from(["float32", "float64"]),
+)  # fmt: skip
+def test_column_major_inputs_of_any_shape_are_copied_exactly(rows, width, seed, given_as, dtype):
+    net = rv.Network(width, [rv.Dense(width)], dtype=dtype, seed=0)
+    net.weights[0][...] = np.eye(width)
+    X = np.random.default_rng(seed).integers(-99, 99, (rows + 4096, width)).astype(given_as, order="F")
+    assert_array_equal(net.predict(X), X)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("units", [1, 5])
+def test_inputs_read_in_place_are_not_read_past_their_end(at_page_end, units, order):
+    net = rv.Network(131, [rv.Dense(units)], seed=0)
     X = np.random.default_rng(0).standard_normal((2003, 131), np.float32)
-    assert_array_equal(net.predict(at_page_end(X)), net.predict(X))
+    assert_array_equal(net.predict(at_page_end(X) if order == "C" else at_page_end(X.T).T), net.predict(X))

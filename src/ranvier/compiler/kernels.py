@@ -115,6 +115,15 @@ class MatVec(Kernel):
 
 
 @dataclass
+class InputMatVec(MatVec):
+    """It reads the caller's `source` as `InputMatMul` does. Only rows that are not contiguous are copied to `rows`."""
+
+    source: Slot
+    position: Array
+    non_finite: Array
+
+
+@dataclass
 class AddUp(Kernel):
     """`out = start +` the sum of `count` matrices, which lie `distance` bytes apart from `first` on."""
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -168,7 +168,7 @@ class Lowering:
 
     def _reads_in_place(self, step: FusedGroup, node: Input) -> bool:
         product = step.nodes[0]
-        is_plain = step.operands[0] is node and product.width > 1 and not product.is_transposed  # type: ignore[attr-defined]
+        is_plain = step.operands[0] is node and not product.is_transposed  # type: ignore[attr-defined]
         is_suitable = self.options.reads_in_place and node.width >= _WORTH_READING_IN_PLACE and not node.allows_missing
         return is_plain and is_suitable and (node.name, node.dtype, node.width) in self._binding.form.parts
 
@@ -206,7 +206,7 @@ class Lowering:
                 self.kernels.append(kernels.SparseMatMul(bounds, indices, values, matrix, start, out, node.width))
                 start = out
         elif right.is_transposed and not node.is_transposed:
-            self.kernels.append(kernels.MatVec(self.read(left), Whole(right.matrix[0]), start, out, left.width))
+            self.kernels.append(self._matvec(left, Whole(right.matrix[0]), start, out))
         else:
             scale = self.read(factor[0]) if factor else out
             product = MatMulKernel(
@@ -214,10 +214,20 @@ class Lowering:
             )
             self.kernels.append(self._choose(product, node, right))
 
+    def _matvec(self, left: Node, weights: Whole, start: Array, out: Array) -> Kernel:
+        if not self._lies_in_place(left):
+            return kernels.MatVec(self.read(left), weights, start, out, left.width)
+        binding, rows = self._binding, self._allocate(left)
+        source = binding.sources[left.name]
+        return kernels.InputMatVec(rows, weights, start, out, left.width, source, binding.position, binding.non_finite)
+
+    def _lies_in_place(self, node: Node) -> TypeGuard[Input]:
+        return isinstance(node, Input) and node not in self._buffers and not node.is_sparse
+
     def _choose(self, product: MatMulKernel, node: MatMul, right: RightOperand) -> MatMulKernel:
         """The kind of product that suits these shapes, with its left operand."""
         left, rows, binding = node.operands[0], self.options.shape[-1], self._binding
-        if isinstance(left, Input) and left not in self._buffers and not left.is_sparse:
+        if self._lies_in_place(left):
             product.left = binding.sources[left.name]
             return kernels.InputMatMul(**vars(product), position=binding.position, non_finite=binding.non_finite)
         if self.options.bfloat16 and gains_by_bfloat16(left, node, rows):

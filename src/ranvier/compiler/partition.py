@@ -11,7 +11,7 @@ from typing import cast
 
 from ranvier.arrays import Array
 from ranvier.compiler.buffers import fixed, zeros
-from ranvier.compiler.kernels import ByUnits, ElementwiseKernel, Epilogue, GatherRows, MatMulKernel
+from ranvier.compiler.kernels import ByUnits, ElementwiseKernel, Epilogue, GatherRows, MatMulKernel, units_per_line
 from ranvier.compiler.program import Kernel, Loop, Region, Whole
 from ranvier.ir import ops
 from ranvier.ir.expr import variable
@@ -97,7 +97,9 @@ def _halved(product: MatMulKernel) -> tuple[list[MatMulKernel], Kernel]:
 
 
 def _gathers_left(earlier: Kernel, product: Kernel) -> bool:
-    return isinstance(earlier, GatherRows) and earlier.out is cast(MatMulKernel, product).left
+    """Each half must fill a vector, since a narrower one is stored with zeros after it."""
+    is_long = isinstance(earlier, GatherRows) and earlier.width >= 4 * units_per_line(earlier.out.dtype)
+    return is_long and cast(GatherRows, earlier).out is cast(MatMulKernel, product).left
 
 
 def _halved_gather(gather: GatherRows, middle: int) -> list[GatherRows]:

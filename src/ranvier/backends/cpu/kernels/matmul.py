@@ -8,12 +8,11 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ranvier.backends.cpu.kernels.registry import Span, emits
 from ranvier.backends.cpu.kernels.skipping import skipping_matmul
 from ranvier.backends.cpu.kernels.tiles import (
     MultiplyAdd,
+    NonFiniteFlag,
     Strip,
     StripReader,
     Tile,
@@ -23,7 +22,7 @@ from ranvier.backends.cpu.kernels.tiles import (
     prefetch_next_strip,
     strips,
 )
-from ranvier.backends.cpu.vector.builder import Builder, Variable
+from ranvier.backends.cpu.vector.builder import Builder
 from ranvier.backends.cpu.vector.values import Matrix, Pointer, Value
 from ranvier.compiler.kernels import DEPTH_BLOCK, TILE_VECTORS, AddUp, Epilogue, InputMatMul, MatMulKernel, RowMatMul
 
@@ -37,12 +36,12 @@ _TILE_HEIGHTS, _LOWEST_TILE, _SHORT_SUM = (8, 6, 4), 4, 48
 def matmul(
     code: Builder, span: Span, *, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
     factor: Matrix, epilogue: Value, depth: Matrix, width: Value, height: Value, claim: Matrix,
-    multiply_add: MultiplyAdd = Value.fma, reader: StripReader | None = None, flaws: Variable | None = None,
+    multiply_add: MultiplyAdd = Value.fma, reader: StripReader | None = None, non_finite: NonFiniteFlag | None = None,
 ) -> None:  # fmt: skip
-    """With `flaws`, `left` is the caller's: its sums are checked, and narrow strips prefetch the next call's rows."""
+    """With `non_finite`, `left` is the caller's: its sums are checked, and narrow strips prefetch the next rows."""
     terms, rows = (height.equals(0).choose(*pair) for pair in ((depth.scalar, span.size), (span.size, height)))
     if span.run_dense is not None:
-        skipping_matmul(code, span, terms, rows, left, right, start, out, factor, epilogue, width, flaws)
+        skipping_matmul(code, span, terms, rows, left, right, start, out, factor, epilogue, width, non_finite)
         return
     prefetches = is_worth_prefetching(code, span, terms, width)
     # A strip that was costly to read serves all rows. Otherwise the odd ones take wider strips of their own.
@@ -69,11 +68,11 @@ def matmul(
                     for place in corner(claim):
                         prefetch_next_strip(code, place, strip.vectors, to_write=True)
             with code.loop(first, last) as term:
-                if flaws is not None and strip.vectors < max(TILE_VECTORS):
+                if non_finite is not None and strip.vectors < max(TILE_VECTORS):
                     _prefetch_in_step(code, left, row + rows, tall, term)
                 scalar = top.moved(term * left.column_stride)
                 tile.add([scalar.moved(left.row_stride * step) for step in steps], values.row(term), multiply_add)
-            tile.note_flaws(flaws)
+            tile.check(non_finite)
             finish(code, due, list(tile.elements(corner(factor))))
             for total, place in tile.elements(corner(out)):
                 place[0] = total.value
@@ -101,10 +100,9 @@ def matmul(
 @emits(InputMatMul)
 def input_matmul(code: Builder, span: Span, **arguments: Any) -> None:
     left, position, non_finite = map(arguments.pop, ("left", "position", "non_finite"))
-    flaws = code.variable(code.splat(0).as_kind("i"))
-    matmul(code, span, left=replace(left, first=left.row(position.scalar + span.first)), flaws=flaws, **arguments)
-    with code.when(code.any_lane(flaws.value.differs(0))):
-        non_finite.first[0] = np.nan
+    flag = NonFiniteFlag(code)
+    matmul(code, span, left=replace(left, first=left.row(position.scalar + span.first)), non_finite=flag, **arguments)
+    flag.raise_in(non_finite)
 
 
 @emits(RowMatMul)

@@ -9,8 +9,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ranvier.backends.cpu.kernels.registry import Span
-from ranvier.backends.cpu.kernels.tiles import Strip, StripReader, Tile, finish, is_worth_prefetching, partial_sums
-from ranvier.backends.cpu.vector.builder import Builder, Variable
+from ranvier.backends.cpu.kernels.tiles import (
+    NonFiniteFlag,
+    Strip,
+    StripReader,
+    Tile,
+    finish,
+    is_worth_prefetching,
+    partial_sums,
+)
+from ranvier.backends.cpu.vector.builder import Builder
 from ranvier.backends.cpu.vector.values import INT, Matrix, Pointer, Type, Value
 from ranvier.compiler.buffers import LINE
 from ranvier.compiler.kernels import Epilogue
@@ -27,7 +35,7 @@ _BREAK_EVEN, _BREAK_EVEN_ON_ARM = 68, 40
 
 def skipping_matmul(
     code: Builder, span: Span, terms: Value, rows: Value, left: Matrix, right: Matrix, start: Matrix, out: Matrix,
-    factor: Matrix, epilogue: Value, width: Value, flaws: Variable | None,
+    factor: Matrix, epilogue: Value, width: Value, non_finite: NonFiniteFlag | None,
 ) -> None:  # fmt: skip
     assert span.run_dense is not None
     with code.when(~_has_many_zeros(code, left, rows, terms, width)):
@@ -50,7 +58,7 @@ def skipping_matmul(
                 tile, factors = Tile(code, [so_far.row(top + row) + column], vectors), block.row(row)
                 for term in _set_bits(code, words[row].to(INT) | words[row + _ROWS].to(INT) << _WORD.bits):
                     tile.add([factors.moved(term * left.column_stride)], strip.row(term))
-                tile.note_flaws(flaws)
+                tile.check(non_finite)
                 finish(code, due, list(tile.elements([factor.row(top + row) + column])))
                 for total, place in tile.elements([out.row(top + row) + column]):
                     place[0] = total.value

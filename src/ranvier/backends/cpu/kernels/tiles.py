@@ -1,12 +1,13 @@
 """What the kernels of matrix products share: tiles of sums in registers, strips of columns, and epilogues."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from ranvier.backends.cpu.kernels.registry import Span
 from ranvier.backends.cpu.vector.builder import Builder, Variable
-from ranvier.backends.cpu.vector.values import Matrix, Pointer, Value
+from ranvier.backends.cpu.vector.values import Matrix, Pointer, Type, Value
 from ranvier.compiler.buffers import LINE
 from ranvier.compiler.kernels import Epilogue
 
@@ -15,6 +16,24 @@ MultiplyAdd: TypeAlias = Callable[[Value, Value, Value], Value]
 _ROW_VECTORS = (8, 4, 2, 1)
 #: A right operand of this many numbers is worth prefetching: if threads share it, and in any case.
 _SHARED, _FAR = 1 << 9, 1 << 17
+
+
+class NonFiniteFlag:
+    """Notes whether any of the caller's values, or of the sums that they enter, is infinite or NaN."""
+
+    def __init__(self, code: Builder, element: Type | None = None) -> None:
+        self._code, size = code, (element or code.real).bits
+        self._bits = {lanes: code.variable(code.constant(0, Type("i", size, lanes))) for lanes in (1, code.lanes)}
+
+    def note(self, values: Value) -> None:
+        """`x - x` has no bit set unless `x` is not finite."""
+        self._bits[values.type.lanes].value |= (values - values).as_kind("i")
+
+    def raise_in(self, scalar: Matrix) -> None:
+        """Make `scalar` NaN if any was."""
+        code = self._code
+        with code.when(self._bits[1].value.differs(0) | code.any_lane(self._bits[code.lanes].value.differs(0))):
+            scalar.first[0] = math.nan
 
 
 class Tile:
@@ -32,11 +51,11 @@ class Tile:
             for total, vector in zip(sums, vectors, strict=True):
                 total.value = multiply_add(factor, vector, total.value)
 
-    def note_flaws(self, flaws: Variable | None) -> None:
-        """Set bits in `flaws`, if given, where a row's sums are not finite. An epilogue could hide an infinity."""
-        if flaws is not None:
+    def check(self, non_finite: NonFiniteFlag | None) -> None:
+        """Note each row's sums, before an epilogue can hide an infinity."""
+        if non_finite is not None:
             for first, *_ in self._sums:
-                flaws.value |= (first.value - first.value).as_kind("i")
+                non_finite.note(first.value)
 
     def elements(self, rows: Sequence[Pointer]) -> Iterator[tuple[Variable, Pointer]]:
         """Each sum, with its place in the matrix that `rows` point into."""
@@ -92,9 +111,13 @@ class StripReader:
 
 def partial_sums(start: Matrix, out: Matrix, first_term: Value) -> Matrix:
     """What the terms from `first_term` on are added to."""
-    is_first = first_term.equals(0)
-    first = replace(out.first, address=is_first.choose(start.first.address, out.first.address))
-    return replace(out, first=first, row_stride=is_first.choose(start.row_stride, out.row_stride))
+    return either(first_term.equals(0), start, out)
+
+
+def either(condition: Value, then: Matrix, otherwise: Matrix) -> Matrix:
+    """One of two matrices whose rows are contiguous."""
+    first = replace(otherwise.first, address=condition.choose(then.first.address, otherwise.first.address))
+    return replace(otherwise, first=first, row_stride=condition.choose(then.row_stride, otherwise.row_stride))
 
 
 def finish(code: Builder, epilogue: Value, elements: list[tuple[Variable, Pointer]]) -> None:

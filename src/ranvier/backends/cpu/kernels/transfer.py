@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ranvier.backends.cpu.kernels.registry import Span, emits
+from ranvier.backends.cpu.kernels.tiles import NonFiniteFlag
 from ranvier.backends.cpu.vector.builder import Builder
-from ranvier.backends.cpu.vector.values import DOUBLE, INT32, Matrix, Pointer, Type, Value
+from ranvier.backends.cpu.vector.values import DOUBLE, INT32, Matrix, Pointer, Type, Value, transposed
 from ranvier.compiler.buffers import LINE
 from ranvier.compiler.kernels import CopyColumns, GatherRows, ScatterColumns, StoreRows, Total
 
@@ -22,41 +23,65 @@ def gather_rows(
 ) -> None:  # fmt: skip
     source = replace(source, first=source.first.moved(first_column * source.column_stride))
     element, first = out.first.element, position.scalar + span.first
-    size, is_ordered = source.first.element.bits // 8, order.first.is_set
+    size, is_ordered, flag = source.first.element.bits // 8, order.first.is_set, NonFiniteFlag(code, element)
     by_vector = source.column_stride.equals(size) & (width >= code.lanes)
     # A short row is loaded as part of a vector, and stored with zeros as its padding.
     takes_parts = element.kind == "f" and size >= 4
     by_part = source.column_stride.equals(size) & (width > 1) & (width < code.lanes * takes_parts)
-    # x - x has no bit set unless x is infinite or NaN.
-    flaws = {lanes: code.variable(code.constant(0, Type("i", element.bits, lanes))) for lanes in (1, code.lanes)}
+    by_element = ~by_vector & ~by_part
     last_place, distance = order_length.scalar - 1, code.integer(_BYTES_AHEAD) // (width * size + LINE) + 1
 
-    def each_row(condition: Value) -> Iterator[tuple[Pointer, Pointer | None, Pointer]]:
+    def each_row(condition: Value, in_any_order: bool = True) -> Iterator[tuple[Pointer, Pointer | None, Pointer]]:
         """Emit the loops over rows: each with a row to prefetch, unless the processor can foresee that."""
         with code.when(condition & is_ordered), code.loop(0, span.size) as row:
             later = order.first[(first + row + distance).at_most(last_place)]
             yield source.row(order.first[first + row]), source.row(later), out.row(row)
-        with code.when(condition & ~is_ordered), code.loop(0, span.size) as row:
-            yield source.row(first + row), None, out.row(row)
+        if in_any_order:
+            with code.when(condition & ~is_ordered), code.loop(0, span.size) as row:
+                yield source.row(first + row), None, out.row(row)
 
     def copy(values: Value, to: Pointer, ahead: Pointer | None) -> None:
         if ahead is not None:
             code.prefetch(ahead)
-        to[0] = converted = _widened(values).to(element)
-        flaws[values.type.lanes].value |= (converted - converted).as_kind("i")
+        to[0] = _converted(values, element, flag)
 
-    for lanes, condition in ((code.lanes, by_vector), (1, ~by_vector & ~by_part)):
-        for values, ahead, to in each_row(condition):
+    for lanes, condition in ((code.lanes, by_vector), (1, by_element)):
+        for values, ahead, to in each_row(condition, in_any_order=lanes > 1):
             with code.loop(0, width, lanes) as column:
                 start = column.at_most(width - lanes)  # the last vector overlaps, so as not to overrun
                 offset = start * (source.column_stride if lanes == 1 else size)
                 copy(values.moved(offset).vector(0, lanes), to + start, ahead and ahead.moved(offset))
     if takes_parts:
-        is_real = code.lane_numbers(INT32) < width.to(INT32).broadcast()
+        is_real = code.first_lanes(width)
         for values, ahead, to in each_row(by_part):
             copy(code.load_where(is_real, values), to, ahead)
-    with code.when(flaws[1].value.differs(0) | code.any_lane(flaws[code.lanes].value.differs(0))):
-        non_finite.first[0] = np.nan
+    with code.when(by_element & ~is_ordered):
+        copy_strided(code, replace(source, first=source.row(first)), out, span.size, width, flag)
+    flag.raise_in(non_finite)
+
+
+def copy_strided(code: Builder, source: Matrix, out: Matrix, rows: Value, width: Value, flag: NonFiniteFlag) -> None:
+    """Copy rows that are not contiguous. If the columns are, as in a DataFrame, squares are transposed in registers."""
+    element, size, done = out.first.element, source.first.element.bits // 8, code.integer(0)
+    if element.kind == "f" and size >= 4:
+        done = (source.row_stride.equals(size) & (width > 1)).choose(rows & -code.lanes, 0)
+        with code.when(done > 0), code.loop(0, width, code.lanes) as column:
+            start = column.at_most(width - code.lanes).at_least(0)  # the last square overlaps, so as not to overrun
+            is_real = code.first_lanes(width - start)
+            tops = [
+                source.first.moved((start + step).at_most(width - 1) * source.column_stride)
+                for step in range(code.lanes)
+            ]
+            with code.loop(0, done, code.lanes) as row:
+                for step, values in enumerate(transposed([_converted(top.vector(row), element, flag) for top in tops])):
+                    out.row(row + step)[start] = is_real.choose(values, 0)
+    with code.loop(0, width) as column, code.loop(done, rows) as row:
+        out.row(row)[column] = _converted(source.row(row).moved(column * source.column_stride)[0], element, flag)
+
+
+def _converted(values: Value, element: Type, flag: NonFiniteFlag) -> Value:
+    flag.note(converted := _widened(values).to(element))
+    return converted
 
 
 @emits(StoreRows)

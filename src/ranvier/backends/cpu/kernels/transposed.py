@@ -1,15 +1,18 @@
 """Products with a transposed right operand, whose terms run along the vector lanes; and transposition."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ranvier.backends.cpu.kernels.matmul import matmul
 from ranvier.backends.cpu.kernels.registry import Span, emits
-from ranvier.backends.cpu.kernels.tiles import Strip, StripReader, finish
+from ranvier.backends.cpu.kernels.tiles import NonFiniteFlag, Strip, StripReader, either, finish
+from ranvier.backends.cpu.kernels.transfer import copy_strided
 from ranvier.backends.cpu.vector.builder import Builder
-from ranvier.backends.cpu.vector.values import Matrix, Pointer, Value
+from ranvier.backends.cpu.vector.values import Matrix, Pointer, Value, exchange, transposed
 from ranvier.compiler.buffers import LINE
-from ranvier.compiler.kernels import DotProducts, MatVec, Transpose, TransposingMatMul
+from ranvier.compiler.kernels import DotProducts, InputMatVec, MatVec, Transpose, TransposingMatMul
 
 
 @emits(TransposingMatMul)
@@ -25,13 +28,11 @@ class _TransposingReader(StripReader):
 
     def read(self, strip: Strip) -> Matrix:
         code, stride = self.code, self.code.integer(strip.vectors * self.code.target.vector_bytes)
-        transposed = replace(self.right, first=self.scratch.moved(stride * (0 - strip.first)), row_stride=stride)
+        copy = replace(self.right, first=self.scratch.moved(stride * (0 - strip.first)), row_stride=stride)
         with code.loop(0, strip.vectors * code.lanes, code.lanes) as column:
             sources = _square(code, self.right, strip.column + column, self.width)
-            _transpose_square(
-                code, sources, strip.first, strip.last, replace(transposed, first=transposed.first + column)
-            )
-        return transposed
+            _transpose_square(code, sources, strip.first, strip.last, replace(copy, first=copy.first + column))
+        return copy
 
     def prefetch_next(self, strip: Strip, row: Value, tall: int, rows: Value) -> None:
         code, count = self.code, strip.vectors * self.code.lanes
@@ -57,15 +58,31 @@ def dot_products(
 
 @emits(MatVec)
 def matvec(
-    code: Builder, span: Span, *, rows: Matrix, weights: Matrix, start: Matrix, out: Matrix, depth: Value
+    code: Builder, span: Span, *, rows: Matrix, weights: Matrix, start: Matrix, out: Matrix, depth: Value,
+    non_finite: NonFiniteFlag | None = None,
 ) -> None:  # fmt: skip
+    """With `non_finite`, `rows` may be the caller's, which have no padding."""
     whole = span.size & -code.lanes
-    with code.loop(0, whole, code.lanes) as row:
-        sums = _dots(code, weights.first, [rows.row(row + step) for step in range(code.lanes)], depth)
-        for step in range(code.lanes):
-            out.row(row + step)[0] = start.row(row + step)[0] + sums.lane(step)
-    with code.loop(whole, span.size) as row:
-        out.row(row)[0] = start.row(row)[0] + _dots(code, weights.first, [rows.row(row)], depth).lane(0)
+    for first, last, count in ((0, whole, code.lanes), (whole, span.size, 1)):
+        with code.loop(first, last, count) as row:
+            sources = [rows.row(row + step) for step in range(count)]
+            sums = _dots(code, weights.first, sources, depth, are_padded=non_finite is None)
+            if non_finite is not None:
+                non_finite.note(sums)
+            for step in range(count):
+                out.row(row + step)[0] = start.row(row + step)[0] + sums.lane(step)
+
+
+@emits(InputMatVec)
+def input_matvec(code: Builder, span: Span, *, source: Matrix, position: Matrix, **arguments: Any) -> None:
+    rows, flag = arguments.pop("rows"), NonFiniteFlag(code)
+    source = replace(source, first=source.row(position.scalar + span.first))
+    is_row_major = source.column_stride.equals(code.real.bits // 8)
+    with code.when(~is_row_major):
+        copy_strided(code, source, rows, span.size, arguments["depth"], flag)
+    non_finite = arguments.pop("non_finite")
+    matvec(code, span, rows=either(is_row_major, source, rows), non_finite=flag, **arguments)
+    flag.raise_in(non_finite)
 
 
 @emits(Transpose)
@@ -78,26 +95,29 @@ def transpose(code: Builder, span: Span, *, source: Matrix, out: Matrix, width: 
 def _transpose_square(code: Builder, sources: list[Pointer], first: Value | int, last: Value, out: Matrix) -> None:
     """For each place from `first` to `last`, store the sources' values as the vector that starts that row of `out`."""
     with code.loop(first, last, code.lanes) as column:
-        vectors = [pointer.vector(column) for pointer in sources]
-        for bit in reversed(range(code.lanes.bit_length() - 1)):
-            for low in (lane for lane in range(code.lanes) if not lane & 1 << bit):
-                high = low | 1 << bit
-                vectors[low], vectors[high] = _exchange(vectors[low], vectors[high], 1 << bit)
         corner = out.row(column)
-        for step, vector in enumerate(vectors):
+        for step, vector in enumerate(transposed([pointer.vector(column) for pointer in sources])):
             corner.moved(out.row_stride * step)[0] = vector
 
 
-def _dots(code: Builder, vector: Pointer, sources: list[Pointer], terms: Value) -> Value:
+def _dots(code: Builder, vector: Pointer, sources: list[Pointer], terms: Value, are_padded: bool = True) -> Value:
     """In each lane, the dot product with one of `sources`: one for each lane, or a single one for all."""
     sums = [code.variable(code.splat(0)) for _ in sources]
-    with code.loop(0, terms, code.lanes) as term:
+
+    def add(term: Value, load: Callable[[Pointer], Value]) -> None:
         factors = vector.vector(term)
         for total, source in zip(sums, sources, strict=True):
-            total.value = factors.fma(source.vector(term), total.value)
+            total.value = factors.fma(load(source + term), total.value)
+
+    whole = terms if are_padded else terms & -code.lanes
+    with code.loop(0, whole, code.lanes) as term:
+        add(term, lambda place: place.vector(0))
+    if not are_padded:
+        with code.when(whole < terms):
+            add(whole, partial(code.load_where, code.first_lanes(terms - whole)))
     vectors = [total.value for total in sums]
     for bit in range(code.lanes.bit_length() - 1):
-        pairs = (_exchange(a, b, 1 << bit) for a, b in zip(vectors[::2], vectors[1::2] or vectors, strict=True))
+        pairs = (exchange(a, b, 1 << bit) for a, b in zip(vectors[::2], vectors[1::2] or vectors, strict=True))
         vectors = [low + high for low, high in pairs]
     return vectors[0]
 
@@ -105,11 +125,3 @@ def _dots(code: Builder, vector: Pointer, sources: list[Pointer], terms: Value) 
 def _square(code: Builder, matrix: Matrix, first: Value, rows: Value) -> list[Pointer]:
     """As many rows as a vector has lanes. Past the end, the last row repeats into lanes that are padding."""
     return [matrix.row((first + step).at_most(rows - 1)) for step in range(code.lanes)]
-
-
-def _exchange(a: Value, b: Value, size: int) -> tuple[Value, Value]:
-    """One round of a transposition: `a`'s odd groups of `size` lanes trade places with `b`'s even ones."""
-    lanes = a.type.lanes
-    low = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
-    high = [lanes + lane if lane & size else lane + size for lane in range(lanes)]
-    return a.shuffle(b, low), a.shuffle(b, high)

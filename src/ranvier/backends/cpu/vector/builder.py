@@ -94,6 +94,10 @@ class Builder:
     def lane_numbers(self, element: Type) -> Value:
         return self.constant(range(self.lanes), element.times(self.lanes))
 
+    def first_lanes(self, count: Value) -> Value:
+        """A flag for each lane, of which the first `count` are set."""
+        return self.lane_numbers(INT32) < count.to(INT32).broadcast()
+
     def variable(self, initial: Value | int) -> Variable:
         first = self.integer(initial)
         slot = Value(self, ADDRESS, "%" + self._fresh())

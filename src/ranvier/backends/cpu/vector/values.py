@@ -223,6 +223,24 @@ def joined(vectors: Sequence[Value]) -> Value:
     return low.shuffle(high, range(2 * low.type.lanes))
 
 
+def exchange(a: Value, b: Value, size: int) -> tuple[Value, Value]:
+    """One round of a transposition: `a`'s odd groups of `size` lanes trade places with `b`'s even ones."""
+    lanes = a.type.lanes
+    low = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
+    high = [lanes + lane if lane & size else lane + size for lane in range(lanes)]
+    return a.shuffle(b, low), a.shuffle(b, high)
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """The columns of as many vectors as each has lanes."""
+    vectors = list(rows)
+    for bit in reversed(range(len(rows).bit_length() - 1)):
+        for low in (lane for lane in range(len(rows)) if not lane & 1 << bit):
+            high = low | 1 << bit
+            vectors[low], vectors[high] = exchange(vectors[low], vectors[high], 1 << bit)
+    return vectors
+
+
 @dataclass(frozen=True)
 class Pointer:
     """The address of a run of elements. Nothing is assumed about its alignment."""
