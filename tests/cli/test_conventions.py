@@ -22,8 +22,9 @@ def test_help_and_version_import_nothing_heavy(start, ranvier):
 def test_prediction_waits_for_no_library_that_only_training_needs(start, command):
     output, imports = start(command, flags=["-X", "importtime"]).communicate()
     assert len(output.splitlines()) == 301
-    packages = {line.split("|")[-1].strip().split(".")[0] for line in imports.splitlines()}
-    assert not packages & {"sklearn", "scipy", "joblib", "narwhals", "pandas", "rich"}
+    modules = {line.split("|")[-1].strip() for line in imports.splitlines()}
+    assert not modules & {"sklearn", "scipy", "joblib", "narwhals", "pandas", "rich", "python_calamine"}
+    assert not modules & {"numpy.random", "ranvier.training", "ranvier.nn.optimizers", "ranvier.metrics"}
 
 
 def test_the_demo_predicts_real_wines_and_leaves_only_what_was_asked_for(ranvier):
@@ -37,6 +38,11 @@ def test_the_demo_predicts_real_wines_and_leaves_only_what_was_asked_for(ranvier
     [
         ("train houses.csv", "with --target. It has 'id', 'sold'"),
         ("train houses.csv -t prise", "--target: houses.csv has no column 'prise'. Did you mean 'price'?"),
+        ("trian houses.csv", "Did you mean 'train'?"),
+        ("train houses.csv --targt price", "'--target'"),
+        ("train houses.csv -t price --seed x", "not a valid whole number"),
+        ("train houses.csv -t price --task sorting", "'classification', 'regression', 'ranking'"),
+        ("export price.rvn", "Missing option '--output'"),
         ("train houses.csv -t price --ignore twon", "Did you mean 'town'?"),
         ("train houses.csv -t price --ignore price", "is the target"),
         ("train houses.csv -t price --type rooms", "COLUMN=category"),

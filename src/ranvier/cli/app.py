@@ -1,5 +1,6 @@
 """The commands. Each imports its work when it runs, so that `--help` is quick."""
 
+import atexit
 import gc
 import io
 import os
@@ -12,21 +13,14 @@ from typing import Annotated
 import click
 
 from ranvier import __version__
-from ranvier.cli.declaring import Option, Whole, as_command
-from ranvier.cli.options import FileFlags, HeaderFlags, TrainFlags, column, levels, share
+from ranvier.cli.ahead import connect_ahead
+from ranvier.cli.declaring import Option, as_command
+from ranvier.cli.options import FileFlags, HeaderFlags, PredictFlags, Threshold, TrainFlags, column, levels
 
-Data = Annotated[Path, "Delimited text, xlsx, Parquet, JSON Lines, ARFF, LETOR or FANN data; - for input."]
+DataFile = Annotated[Path, "Delimited text, xlsx, Parquet, JSON Lines, ARFF, LETOR or FANN data; - for input."]
 ModelFile = Annotated[Path, "A model file, such as houses.rvn."]
 Json = Annotated[bool, Option(help="Print the result as JSON.")]
 Report = Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained HTML report.")]
-Threshold = Annotated[
-    float | None,
-    Option(
-        metavar="P",
-        check=share,
-        help="Predict the positive class above this probability.  [default: as in training]",
-    ),
-]
 Force = Annotated[bool, Option(help="Replace an output file even if it holds something else.")]
 
 
@@ -65,7 +59,7 @@ def demo(report: Report = None) -> None:
 
 @command
 def train(
-    data: Data,
+    data: DataFile,
     flags: TrainFlags,
     file_flags: FileFlags,
     output: Annotated[Path | None, _output("The model file.  [default: DATA's name, .rvn]")] = None,
@@ -74,6 +68,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Train a model on a table, and score it on held-out rows."""
+    connect_ahead()
     from ranvier.cli.train import run_train
 
     run_train(data, flags, file_flags, output, report, force, json)
@@ -82,45 +77,24 @@ def train(
 @command
 def predict(
     model: ModelFile,
-    data: Data,
+    data: DataFile,
     *,
     output: Annotated[Path | None, _output("A .csv, .tsv, .gz or .parquet file.  [default: print CSV]")] = None,
-    keep: Annotated[Sequence[str] | None, column("Copy this column, such as an id, as typed. Repeatable.")] = None,
-    probabilities: Annotated[bool, Option(help="Add each class's probability.")] = False,
-    interval: Annotated[
-        float | None, Option(metavar="COVERAGE", check=share, help="Add bounds for this share of values, as 0.9.")
-    ] = None,
-    quantiles: Annotated[str | None, Option(metavar="0.05,0.5,0.95", help="Add these quantiles of each value.")] = None,
-    explain: Annotated[
-        int | None,
-        Option(metavar="N", type=Whole(1), help="Add the N columns with the most effect on each prediction."),
-    ] = None,
-    threshold: Threshold = None,
+    flags: PredictFlags,
     force: Force = False,
     file_flags: FileFlags,
 ) -> None:
     """Write a prediction for each row of a table, in order."""
+    connect_ahead()
     from ranvier.cli.predict import run_predict
 
-    run_predict(
-        model,
-        data,
-        file_flags,
-        output,
-        keep or [],
-        probabilities,
-        interval,
-        force,
-        levels(quantiles),
-        explain,
-        threshold,
-    )
+    run_predict(model, data, flags, file_flags, output, force)
 
 
 @command
 def evaluate(
     model: ModelFile,
-    data: Data,
+    data: DataFile,
     *,
     target: Annotated[
         Sequence[str] | None, column("The true values.  [default: as in training]", "--target", "-t")
@@ -133,6 +107,7 @@ def evaluate(
     file_flags: FileFlags,
 ) -> None:
     """Score a model on a table that has the true values."""
+    connect_ahead()
     from ranvier.cli.evaluate import run_evaluate
 
     run_evaluate(model, data, file_flags, list(target or ()), query, report, force, json, threshold)
@@ -174,10 +149,20 @@ def main() -> None:
     # Ending by exception removes temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Most commands spend much of their time on imports. These lose a tenth each to BLAS threads that spin but never
-    # get work, to collections that find no garbage, and to one last collection at exit.
+    # get work, to collections that find no garbage, and to taking all the modules apart at exit.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(1_000_000)
+    codes: list[int] = []
+    atexit.register(_leave, codes)  # first, so that it runs after those of the libraries
     try:
         app(prog_name="ranvier")
-    finally:
-        gc.freeze()
+    except SystemExit as end:
+        codes.append(int(end.code or 0))
+        raise
+
+
+def _leave(codes: list[int]) -> None:
+    for code in codes:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sklearn.datasets import load_wine
 
-from ranvier.cli.options import FileFlags, TrainFlags
+from ranvier.cli.options import FileFlags, PredictFlags, TrainFlags
 from ranvier.cli.predict import run_predict
 from ranvier.cli.train import run_train
 from ranvier.data.files.temporary import temporary_folder
@@ -32,5 +32,5 @@ def run_demo(report: Path | None) -> None:
             Path("wines.csv"), TrainFlags(["wine"]), FileFlags(), Path("wines.rvn"), report, force=False, as_json=False
         )
         print("\n$ ranvier predict wines.rvn new.csv --keep wine", flush=True)
-        run_predict(Path("wines.rvn"), Path("new.csv"), FileFlags(), None, ["wine"])
+        run_predict(Path("wines.rvn"), Path("new.csv"), PredictFlags(["wine"]), FileFlags(), None, force=False)
     print("\nThose files were temporary. Now try your own: ranvier train FILE --target COLUMN")

@@ -5,12 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from ranvier.backends.dispatch import backend
+from ranvier.cli.ahead import ahead
 from ranvier.cli.mistakes import UsageError, say
 from ranvier.cli.model import Model
 from ranvier.cli.options import FileFlags
 from ranvier.cli.paths import check_paths
 from ranvier.cli.report import Sample, write_report
 from ranvier.cli.roles import find_column
+from ranvier.cli.scoring import score
 from ranvier.cli.summary import counted
 from ranvier.cli.terminal import progress, show
 from ranvier.cli.truth import checked_weights, complete_rows, identifier
@@ -30,6 +33,7 @@ def run_evaluate(
 ) -> None:  # fmt: skip
     check_paths([path, data], {"report": report}, force)
     model = Model.load(path)
+    ahead(backend)
     model.set_threshold(threshold)
     sample = Sample(model.reading)
     summary, remarks, scores, known, exposures = model.summary, Remarks(), [], [], []
@@ -59,7 +63,7 @@ def run_evaluate(
         file.notes.append("This has the training file's name and length. Scores on training rows are too good")
     summary.data, summary.rows, summary.skipped = Path(file.name).name, len(actual[0]), dict(file.skipped)
     summary.notes, summary.split, summary.scored_on = file.notes + remarks.lines(), None, None
-    outcome = model.score(actual, np.concatenate(scores), weights, np.concatenate(exposures) if exposures else None)
+    outcome = score(model, actual, np.concatenate(scores), weights, np.concatenate(exposures) if exposures else None)
     if report:
         write_report(report, model, outcome, sample)
         say(f"Saved {report}.")

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.arrays import Array
 from ranvier.cli.mistakes import UsageError
 from ranvier.cli.options import FileFlags
 from ranvier.cli.summary import Summary
@@ -17,12 +16,10 @@ from ranvier.data.files import FileOptions, TableFile
 from ranvier.data.names import positional_name
 from ranvier.data.numbers import NumberFormat
 from ranvier.data.reading import Column, Reading
-from ranvier.data.remarks import Remarks, shown
+from ranvier.data.remarks import Remarks
 from ranvier.data.table import Table
 from ranvier.estimators.tabular.fitted import Fitted, FittedClassifier, FittedRegressor
 from ranvier.io import model_file
-from ranvier.metrics.outcomes import ClassificationOutcome, Outcome, RankingOutcome, RegressionOutcome
-from ranvier.metrics.thresholds import Thresholds
 from ranvier.nn.network import Network
 
 _NOTES = "command_line"
@@ -180,47 +177,6 @@ class Model:
         )
         chosen: Indices = np.argmax(probabilities * weights, axis=1)
         return chosen
-
-    def score(
-        self, actual: Sequence[Array], scores: Floats, weights: Floats | None = None, exposures: Floats | None = None
-    ) -> Outcome:
-        """Put the scores of predictions into the summary. `actual` has each target's values, and then any queries."""
-        summary, usual, names = self.summary, self.origin.usual, self.summary.target
-        outcome: Outcome
-        if summary.task == "ranking":
-            outcome = RankingOutcome(actual[0], scores.ravel(), actual[-1])
-        elif summary.classes is None:
-            truth = np.column_stack(actual[: len(names)])
-            mean = np.array(usual) if usual else truth.mean(axis=0)
-            if exposures is not None:  # the baseline is one rate for all rows
-                mean = exposures[:, None] * self.predictor.head(np.zeros(scores.shape[1]))
-            loss = self.predictor.loss if isinstance(self.predictor, FittedRegressor) else None
-            outcome = RegressionOutcome(truth, scores, mean, weights, loss)
-        else:
-            # A class that the model never saw gets a place after the others, and a probability of 0.
-            places = {name: place for place, name in enumerate(summary.classes)}
-            codes = np.array([places.setdefault(label, len(places)) for label in actual[0].tolist()])
-            names, unseen = list(places), len(places) - len(summary.classes)
-            if unseen > max(100, len(summary.classes)):
-                raise ValueError(f"The target has {unseen:,} classes that the model never saw. Check --target.")
-            shares = np.pad(usual, (0, unseen)) if usual else np.bincount(codes, minlength=len(places)) / len(codes)
-            positive = None if summary.positive is None else places[summary.positive]
-            padded = np.pad(scores, ((0, 0), (0, unseen))) if unseen else scores
-            outcome = ClassificationOutcome(codes, self.decide(scores), padded, shares, positive, weights)
-            if positive is not None and positive not in outcome.predicted and positive in codes:
-                summary.notes.append(_nobody_is_flagged(outcome.thresholds(), names[positive]))
-        summary.record(outcome, names)
-        return outcome
-
-
-def _nobody_is_flagged(cuts: Thresholds, positive: str) -> str:
-    note = f"The threshold flags nobody: no row is predicted to be {shown(positive)}"
-    if not cuts.has_both_classes or not (place := cuts.place(better := cuts.rounded(cuts.best("f1")))):
-        return note
-    return (
-        f"{note}. --threshold {better} would flag {cuts.flagged[place] / cuts.flagged[-1]:.1%} of the rows, "
-        f"with a precision of {cuts.precision[place]:.0%} and a recall of {cuts.recall[place]:.0%}"
-    )
 
 
 def _last(estimator: Any) -> Any:

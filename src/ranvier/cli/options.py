@@ -114,6 +114,16 @@ def _types(texts: Sequence[str]) -> Sequence[str]:
     return texts
 
 
+Threshold = Annotated[
+    float | None,
+    Option(
+        metavar="P",
+        check=share,
+        help="Predict the positive class above this probability.  [default: as in training]",
+    ),
+]
+
+
 @dataclass(frozen=True)
 class FileFlags:
     """The part of `FileOptions` that the user can set."""
@@ -129,6 +139,26 @@ class FileFlags:
         None
     )
     pad_rows: Annotated[bool, Option(help="Take a short row to lack its last cells.")] = False
+
+
+@dataclass(frozen=True)
+class PredictFlags:
+    """The options of `ranvier predict` that choose the columns written."""
+
+    keep: Annotated[Sequence[str] | None, column("Copy this column, such as an id, as typed. Repeatable.")] = None
+    probabilities: Annotated[bool, Option(help="Add each class's probability.")] = False
+    interval: Annotated[
+        float | None, Option(metavar="COVERAGE", check=share, help="Add bounds for this share of values, as 0.9.")
+    ] = None
+    quantiles: Annotated[str | None, Option(metavar="0.05,0.5,0.95", help="Add these quantiles of each value.")] = None
+    explain: Annotated[
+        int | None,
+        Option(metavar="N", type=Whole(1), help="Add the N columns with the most effect on each prediction."),
+    ] = None
+    threshold: Threshold = None
+
+    def __post_init__(self) -> None:
+        levels(self.quantiles)
 
 
 @dataclass(frozen=True)

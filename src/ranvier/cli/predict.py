@@ -5,7 +5,7 @@ import pickle
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from ranvier.arrays import Array
+from ranvier.backends.dispatch import backend
+from ranvier.cli.ahead import ahead
 from ranvier.cli.mistakes import UsageError, say
 from ranvier.cli.model import Model
-from ranvier.cli.options import FileFlags
+from ranvier.cli.options import FileFlags, PredictFlags, levels
 from ranvier.cli.paths import check_paths, refusal
 from ranvier.cli.roles import find_column
 from ranvier.cli.summary import counted
@@ -26,7 +28,6 @@ from ranvier.data.files.temporary import naming_the_folder
 from ranvier.data.names import find_names
 from ranvier.data.remarks import Remarks, shown
 from ranvier.estimators.tabular.fitted import FittedRegressor
-from ranvier.metrics import Queries
 
 Batch = dict[str, Array]
 
@@ -35,37 +36,36 @@ _OTHER_FORMAT = re.compile(r"(?i)\.(xlsx?|ods|jsonl?|html?|rvn|zip|parquet(?=\.g
 
 
 def run_predict(
-    path: Path, data: Path, flags: FileFlags, output: Path | None, keep: Sequence[str], probabilities: bool = False,
-    interval: float | None = None, force: bool = False, levels: Sequence[float] = (), n_reasons: int | None = None,
-    threshold: float | None = None,
-) -> None:  # fmt: skip
+    path: Path, data: Path, flags: PredictFlags, file_flags: FileFlags, output: Path | None, force: bool
+) -> None:
     output = None if str(output) == "-" else output
     if output and (ending := _OTHER_FORMAT.search(output.name)):
         raise UsageError(f"Predictions are written as .csv, .tsv, .gz or .parquet, not as {ending[0]}.")
     check_paths([path, data], {"predictions": output}, force)
     model = Model.load(path)
+    ahead(backend)
     if output and not force and output.is_file() and output.stat().st_size:
         _refuse_other_tables(model, output)
-    if probabilities and not model.summary.classes:
+    if flags.probabilities and not model.summary.classes:
         raise UsageError(f"--probabilities is for classification, and this model is for {model.summary.task}.")
-    if (interval or levels) and not isinstance(model.predictor, FittedRegressor):
-        option = "--interval" if interval else "--quantiles"
+    if (flags.interval or flags.quantiles) and not isinstance(model.predictor, FittedRegressor):
+        option = "--interval" if flags.interval else "--quantiles"
         raise UsageError(f"{option} is for regression models from `ranvier train` or TabularRegressor.")
-    model.set_threshold(threshold)
+    model.set_threshold(flags.threshold)
     reasons = None
-    if n_reasons:
+    if flags.explain:
         from ranvier.cli.reasons import Reasons  # it needs SciPy, which is slow to import
 
-        reasons = Reasons(model, n_reasons)
+        reasons = Reasons(model, flags.explain)
     remarks, written = Remarks(), 0
     with (
         progress("Predicting") if output else nullcontext(),
-        open_table(data, model.options(flags)) as file,
+        open_table(data, model.options(file_flags)) as file,
         table_writer(output) as write,
     ):
         ids = _ranking_ids(model, file)
-        kept = list(dict.fromkeys([*ids, *(find_column(file, name, "--keep") for name in keep)]))
-        batches = _batches(model, file, kept, probabilities, interval, levels, reasons, remarks)
+        kept = list(dict.fromkeys([*ids, *(find_column(file, name, "--keep") for name in flags.keep or ())]))
+        batches = _batches(model, file, kept, flags, reasons, remarks)
         for batch in _ranked(batches, file.names[ids[0]]) if ids else batches:
             write(batch)
             written += len(next(iter(batch.values())))
@@ -87,9 +87,13 @@ def _refuse_other_tables(model: Model, output: Path) -> None:
 
 
 def _batches(
-    model: Model, file: TableFile, kept: list[int], probabilities: bool, interval: float | None,
-    levels: Sequence[float], reasons: Callable[[Any, Array], Batch] | None, remarks: Remarks,
-) -> Iterator[Batch]:  # fmt: skip
+    model: Model,
+    file: TableFile,
+    kept: list[int],
+    flags: PredictFlags,
+    reasons: Callable[[Any, Array], Batch] | None,
+    remarks: Remarks,
+) -> Iterator[Batch]:
     """The kept columns and the results, in pieces that stay small however many classes there are."""
     outputs, inputs = len(model.summary.classes or model.summary.target), len(model.reading.used)
     step = max(_BATCH_VALUES // max(outputs, inputs, 16, outputs * len(model.reading.columns) * bool(reasons)), 1)
@@ -98,20 +102,20 @@ def _batches(
         texts = [cells.spread(np.array([text or None for text in cells.objects], object)) for cells in columns]
         for part in (slice(start, start + step) for start in range(0, len(table), step)):
             own = values[part] if model.reading.sparse else [column[part] for column in values]
-            results = _results(model, scores := model.scores(own), probabilities, _ranges(model, own, interval, levels))
+            results = _results(model, scores := model.scores(own), flags.probabilities, _ranges(model, own, flags))
             results |= reasons(own, scores) if reasons else {}
             _check_names(table.names[: len(kept)], results)
             yield {name: cells[part] for name, cells in zip(table.names, texts, strict=False)} | results
 
 
-def _ranges(model: Model, values: Any, interval: float | None, levels: Sequence[float]) -> Batch:
+def _ranges(model: Model, values: Any, flags: PredictFlags) -> Batch:
     """The bounds and quantiles that were asked for, each with a column for each target."""
     found: Batch = {}
-    if interval:
-        found["lower"], found["upper"] = np.moveaxis(model.predictor.intervals_of(values, interval), -1, 0)
-    if levels:
-        quantiles = np.moveaxis(model.predictor.quantiles_of(values, levels), -1, 0)
-        found |= {f"quantile_{level}": each for level, each in zip(levels, quantiles, strict=True)}
+    if flags.interval:
+        found["lower"], found["upper"] = np.moveaxis(model.predictor.intervals_of(values, flags.interval), -1, 0)
+    if shares := levels(flags.quantiles):
+        quantiles = np.moveaxis(model.predictor.quantiles_of(values, shares), -1, 0)
+        found |= {f"quantile_{level}": each for level, each in zip(shares, quantiles, strict=True)}
     return found
 
 
@@ -143,6 +147,8 @@ def _ranking_ids(model: Model, file: TableFile) -> list[int]:
 
 def _ranked(batches: Iterator[Batch], query: str) -> Iterator[Batch]:
     """Add each row's rank in its query. A query's rows may lie anywhere, so the batches wait on disk."""
+    from ranvier.metrics import Queries
+
     numbers: dict[str, int] = defaultdict(itertools.count().__next__)
     codes, scores = [], []
     with tempfile.TemporaryFile(buffering=0) as waiting:

@@ -4,10 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from ranvier.metrics.outcomes import Outcome
-
 _TITLES = {
     "rmse": "RMSE", "mae": "Mean absolute error", "r2": "R²", "roc_auc": "ROC AUC", "ndcg@10": "NDCG@10", "map": "MAP",
     "mrr": "MRR",
@@ -38,20 +34,6 @@ class Summary:
     metrics: dict[str, Any] = field(default_factory=dict)
     baseline: dict[str, Any] = field(default_factory=dict)
     baseline_name: str | None = None
-
-    def record(self, outcome: Outcome, names: list[str]) -> None:
-        """`names` are those of the targets or the classes, for the scores that have a value for each."""
-
-        def plain(value: Any) -> Any:
-            if np.size(value) > 1:
-                return dict(zip(names, map(plain, value), strict=True))
-            return float(np.sum(value)) + 0.0 if np.isfinite(value) else None
-
-        self.metrics, self.baseline = (
-            {name: plain(value) for name, value in scores.items() if name != "brier"}
-            for scores in (outcome.scores(), outcome.baseline())
-        )
-        self.scored_rows, self.baseline_name = len(outcome.actual), outcome.baseline_name
 
     def score_rows(self) -> list[tuple[str, ...]]:
         """Each score's title, value, baseline and better direction, as text."""

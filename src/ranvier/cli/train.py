@@ -21,6 +21,7 @@ from ranvier.cli.options import FileFlags, TrainFlags, threshold_of
 from ranvier.cli.paths import check_paths, free_name, holds
 from ranvier.cli.report import Sample, write_report
 from ranvier.cli.roles import Roles, choose_task, positive_class
+from ranvier.cli.scoring import score
 from ranvier.cli.summary import Summary, counted
 from ranvier.cli.terminal import progress, show
 from ranvier.cli.truth import as_classes, checked_weights, class_labels, complete_rows, identifier, infer_target
@@ -264,7 +265,7 @@ class _Training:
         if self.roles.exposure is not None:
             exposures = model.predictor.exposures(model.reading.read(self.scored.take(rows), remarks=Remarks()))
         truth, self._held_rows = [values[rows] for values in self.truth], rows
-        return model.score(truth, scores[is_held], None if weights is None else weights[rows], exposures)
+        return score(model, truth, scores[is_held], None if weights is None else weights[rows], exposures)
 
 
 def _shares(labels: Array, classes: list[Any], weights: Array | None) -> list[float]:

@@ -35,7 +35,7 @@ class Epilogue(IntEnum):
     GATE = 3  # zero unless `factor` is positive
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class MatMulKernel(Kernel):
     """`out = epilogue(start + left @ right)`. `depth` is a scalar; `start` may be `out`.
 
@@ -103,7 +103,7 @@ class BFloat16MatMul(MatMulKernel):
     """Of a `left` from `PackAlong` and a `right` from `PackAcross`, summed in float32."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class MatVec(Kernel):
     """`out[:, 0] = start[:, 0] + rows @ weights`, for one unit: the vector lanes take its `depth` inputs."""
 
@@ -114,7 +114,7 @@ class MatVec(Kernel):
     depth: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class InputMatVec(MatVec):
     """It reads the caller's `source` as `InputMatMul` does. Only rows that are not contiguous are copied to `rows`."""
 
@@ -123,7 +123,7 @@ class InputMatVec(MatVec):
     non_finite: Array
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class AddUp(Kernel):
     """`out = start +` the sum of `count` matrices, which lie `distance` bytes apart from `first` on."""
 
@@ -135,7 +135,7 @@ class AddUp(Kernel):
     width: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Transpose(Kernel):
     """Copy the current rows into the columns of `out`. They must start at a multiple of a vector."""
 
@@ -144,7 +144,7 @@ class Transpose(Kernel):
     width: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class PackAlong(Kernel):
     """Round each two neighbours in a row to bfloat16, as one word of `out`. An odd `width` needs zero padding."""
 
@@ -153,7 +153,7 @@ class PackAlong(Kernel):
     width: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class PackAcross(Kernel):
     """The same for each two rows. The current rows start at an even one, and a last odd one is paired with zeros."""
 
@@ -229,7 +229,7 @@ class ElementwiseKernel(VariedKernel):
         return dict.fromkeys([*names, *(f"out{index}" for index in range(len(outputs)))], -1)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class BucketizeKernel(Kernel):
     """Each row of `columns` says where a column's bins start in `lows` and `scales`, and how many it has."""
 
@@ -241,7 +241,7 @@ class BucketizeKernel(Kernel):
     scales: Whole
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Total(Kernel):
     """Add `factor` times the sum of the first `count` values to `out`, in float64. All but `values` are scalars."""
 
@@ -254,7 +254,7 @@ class Total(Kernel):
 # Moving rows and columns
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class GatherRows(Kernel):
     """Copy and convert the rows `order[position:]` of `source`; with no order, its rows from `position` on.
 
@@ -272,7 +272,7 @@ class GatherRows(Kernel):
     first_column: int = 0
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class StoreRows(Kernel):
     """Copy the current rows to a contiguous array, from its row `position` on."""
 
@@ -282,7 +282,7 @@ class StoreRows(Kernel):
     position: Array
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CopyColumns(Kernel):
     """Copy and convert `count` runs of columns. Each row of `runs` has a source, a destination and a length."""
 
@@ -292,14 +292,14 @@ class CopyColumns(Kernel):
     count: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ScatterColumns(CopyColumns):
     """Add the runs to `width` zeros instead."""
 
     width: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Shuffle(Kernel):
     """Fill `order` with the permutation that belongs to `seed` and `epoch`, unless it holds that already.
 
@@ -316,7 +316,7 @@ class Shuffle(Kernel):
 # Sparse rows: a row's (index, value) pairs lie between its two `bounds`
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SparseMatMul(Kernel):
     """`out = start + rows @ weights`."""
 
@@ -329,7 +329,7 @@ class SparseMatMul(Kernel):
     width: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SparseGradient(Kernel):
     """`out += rows.T @ deltas`, for the loop's rows counted from row `first` of `out`. `count` has the block's rows."""
 
@@ -343,7 +343,7 @@ class SparseGradient(Kernel):
     width: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ListTouched(Kernel):
     """Append to `touched` each row of weights that a block's non-zero pairs name, once, and count them in `length`.
 
@@ -362,7 +362,7 @@ class ListTouched(Kernel):
     length: Array
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Densify(Kernel):
     bounds: Array
     indices: Slot
@@ -371,7 +371,7 @@ class Densify(Kernel):
     width: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Locate(Kernel):
     """Turn table positions into pairs: one for a category's code, two for a place between cumulative rows.
 
@@ -385,7 +385,7 @@ class Locate(Kernel):
     values: Array
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CumulativeSum(Kernel):
     """Replace runs of a matrix's rows by their running sums, in a `direction` of 1 or -1.
 

@@ -24,7 +24,7 @@ _MARKERS = """? na n/a nan null <na> nat \\n *** #n/a #na #div/0! #value! #ref! 
 MISSING = {"", "None", "#N/A N/A"} | {
     "".join(letters)
     for word in _MARKERS.split()
-    for letters in itertools.product(*zip(word, word.upper(), strict=True))
+    for letters in itertools.product(*({letter, letter.upper()} for letter in word))
 }
 #: Missing among numbers and dates. Among categories these are categories.
 _NO_VALUE = re.compile(r"[-–—.*?_:]+|none|nil|missing|unknown|n\.a\.?|n\.?d\.?|\((?:na|[xdsn])\)", re.IGNORECASE)  # noqa: RUF001
@@ -131,6 +131,11 @@ def clean(text: str) -> str:
     if not text.isascii() or "\0" in text:
         text = unicodedata.normalize("NFC", text.translate(_SPACES))
     return text.strip()
+
+
+def cleaned(texts: Sequence[str]) -> list[str]:
+    """`clean` for each, and several times as quick for a row of ASCII."""
+    return list(map(str.strip if (whole := "".join(texts)).isascii() and "\0" not in whole else clean, texts))
 
 
 def fold(text: str) -> str:

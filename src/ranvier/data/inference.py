@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from ranvier.data.words import fit_words, is_free_text
 #: Up to this many columns, a sparse matrix is read like a dense one and gives the same model.
 SPARSE_WIDTH = 256
 KINDS = ("number", "category", "date", "text")
-_ENOUGH_DISTINCT, _FEW_NUMBERS, _HEAD_ROWS = 2_000, 16, 200
+_ENOUGH_DISTINCT, _FEW_NUMBERS, _HEAD_ROWS = 2_000, 3, 200
 _PLAIN_LINES = re.compile(r"(?:-?(?:0|[1-9]\d{0,14}+)(?:\.\d++)?(?:[eE][-+]?\d\d?)?\n)*+", re.ASCII)
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|index|key|no|rowid|rownames)\W*$|^unnamed: 0$|^$)|[a-z]I[dD]$|^__index"
@@ -234,8 +234,8 @@ def dialect_of(samples: Iterable[Sequence[Any]], dialect: Dialect) -> Dialect:
     marks, is_ungrouped = set(), False
     for cells in samples:
         texts = [cell for cell in telling(dict.fromkeys(cells)) if isinstance(cell, str) and not is_no_value(cell)]
-        if all(map(read_number, texts)):
-            marks |= {number.mark for number in map(read_number, texts) if number and number.mark}
+        if len(numbers := list(takewhile(bool, map(read_number, texts)))) == len(texts):
+            marks |= {number.mark for number in numbers if number and number.mark}
             # Identifiers have one length, and show nothing about amounts.
             lengths = {len(text) for text in texts if text.isdecimal()}
             is_ungrouped |= len(lengths) > 1 and max(lengths) > 4
@@ -248,12 +248,16 @@ def dialect_of(samples: Iterable[Sequence[Any]], dialect: Dialect) -> Dialect:
 
 
 def telling(cells: Collection[Any]) -> Collection[Any]:
-    """Enough of some distinct cells. A few plain numbers tell all, if they are whole or prove a decimal point."""
-    texts = list(filter(None, cells)) if set(map(type, cells)) == {str} else []
+    """Enough of some distinct cells.
+
+    Of plain numbers, three tell all: one that proves any decimal point, and the shortest and longest whole one.
+    """
+    texts = list(filter(None, cells)) if len(cells) > _FEW_NUMBERS and set(map(type, cells)) == {str} else []
     if not texts or not _PLAIN_LINES.fullmatch(lines := "\n".join(texts) + "\n"):
         return cells
-    few = [*texts[:: len(texts) // _FEW_NUMBERS + 1], min(texts, key=len), max(texts, key=len)]
-    return few if "." not in lines or any(number and number.mark for number in map(read_number, few)) else cells
+    proof = next((text for text in texts if (n := read_number(text)) and n.mark), None) if "." in lines else texts[0]
+    wholes = sorted(filter(str.isdecimal, texts), key=len)
+    return cells if proof is None else [proof, *wholes[:1], *wholes[-1:]]
 
 
 def _frame_dialect(table: Table) -> Dialect:

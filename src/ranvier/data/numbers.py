@@ -46,6 +46,7 @@ _NUMBER = re.compile(
 # Footnote marks that only a number makes plain: 12.5 (a), and 12.5² unless it is a power of ten.
 _NUMBER_FOOTNOTE = re.compile(r"(?<=[\d%]) ?\((?:[a-z]|\d)\)$|(?<=[\d%])(?<!\b10)[¹²³⁰⁴-⁹ᵃᵇᶜᵈᵉᵖʳ]+$")
 _PLAIN = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
+_ONE_GROUP = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _WITH_POINT = re.compile(r"(\d*|[1-9]\d{0,2}((,\d\d)*(,\d{3})+|([ ']\d{3})+))(\.\d*)?")
 # 2:30, 2:30:05.5 PM and -26:00:00; and as pandas and Python write them, -1 days +23:00:00 and 2 days, 1:00:00.
 _CLOCK = re.compile(
@@ -77,6 +78,8 @@ def read_number(cell: Any) -> Number | None:
     text = clean(cell)
     if text.removeprefix("-").isdecimal():
         return Number(float(text), float(text))
+    if _PLAIN.fullmatch(text):  # most other cells, and five times as quick
+        return Number(float(text), float(text.replace(".", "")) if _ONE_GROUP.fullmatch(text) else None)
     if (lower := text.lower()) in TRUTHS or lower in ("inf", "+inf", "-inf", "infinity", "+infinity", "-infinity"):
         return _typed_number(float(TRUTHS.get(lower, lower)))
     text = _NUMBER_FOOTNOTE.sub("", FOOTNOTE.sub("", text)) if not text[-1:].isdecimal() else text

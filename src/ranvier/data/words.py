@@ -16,7 +16,8 @@ from ranvier.data.cells import Cells, Floats, Indices, as_text, fold
 
 #: Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_WORD, _SPACED_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+"), re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
+#: Not compiled on import, since such wide ranges take milliseconds.
+_WORD, _SPACED_WORD = f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+", f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+"
 MOST_TERMS = 100_000
 #: A cell of up to this many words is also a term as a whole, since it may come again as a category does.
 _PHRASE_WORDS, _PHRASE_WEIGHT = 12, 0.5
@@ -108,7 +109,7 @@ def is_free_text(counts: Mapping[Any, int]) -> bool:
     if len(counts) <= min(_MANY_CELLS, max(10, sum(counts.values()) / 2)):
         return False
     sample = islice(counts, 0, None, len(counts) // _SAMPLE + 1)
-    return bool(np.mean([len(_SPACED_WORD.findall(as_text(cell))) for cell in sample]) >= _MEAN_WORDS)
+    return bool(np.mean([len(re.findall(_SPACED_WORD, as_text(cell))) for cell in sample]) >= _MEAN_WORDS)
 
 
 def fit_words(counts: Mapping[Any, int]) -> Words | None:
@@ -147,7 +148,7 @@ def _hashed_in_blocks(cells: Iterable[Any]) -> Iterator[tuple[Indices, Indices]]
 
 
 def _split(text: str) -> list[str]:
-    return _WORD.findall(fold(text))
+    return re.findall(_WORD, fold(text))
 
 
 def _terms_of(text: str) -> set[int]:

@@ -150,7 +150,7 @@ def take(source: Node, columns: ArrayLike, dtype: DType | None = None) -> Node:
     if isinstance(source, Concatenate) and dtype == source.dtype:
         starts = offsets(source.operands)
         if (np.diff(owners := np.searchsorted(starts, chosen, "right") - 1) >= 0).all():
-            parts = [take(source.operands[k], chosen[owners == k] - starts[k]) for k in np.unique(owners).tolist()]
+            parts = [take(source.operands[k], chosen[owners == k] - starts[k]) for k in sorted({*owners.tolist()})]
             return concatenate(parts, dtype)
     return Take((per_example(source),), len(chosen), dtype, chosen)
 

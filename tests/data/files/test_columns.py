@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from ranvier.data.numbers import read_number
+
 
 def column(cells, separator=";"):
     return f"x{separator}n\n" + "".join(f'"{cell}"{separator}{row % 7}\n' for row, cell in enumerate(cells))
@@ -154,6 +156,17 @@ def test_a_given_type_settles_a_mixed_column(read):
 def test_categories_come_with_a_note_when_they_might_surprise(read, cells, expected, note):
     rows = read(column(cells))
     assert (rows.lists["x"], rows.columns[0].reason.partition("; ")[2]) == (expected, note)
+
+
+@given(st.from_regex(r"-?[0-9]{1,5}\.[0-9]{1,5}", fullmatch=True))
+def test_a_plain_number_reads_as_it_does_with_a_footnote_mark(text):
+    assert read_number(text) == read_number(f"{text}*")
+
+
+@pytest.mark.parametrize("length", [3, 400])
+def test_short_and_long_tables_are_read_by_the_same_rules(read, length):
+    rows = read("a,b,c\n" + "1,2.5,3\n" * length + "NA,-inf,\u22125\n,7*,1e3\n")
+    assert [rows.lists[name][length:] for name in "abc"] == [[None, None], [float("-inf"), 7], [-5, 1000]]
 
 
 def test_a_wide_table_is_read_by_the_same_rules(read):

@@ -40,7 +40,9 @@ class Code:
                     code_cache.write(key, binary)
             # llvmlite's own memory manager keeps code and constants within reach of short relocations. It
             # has no room for stubs, so emitted code must never call a function outside its module by name.
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target), use_lmm=True)
+            with llvm.parse_assembly("") as empty:
+                engine = llvm.create_mcjit_compiler(empty, _machine(target), use_lmm=True)
+                engine.remove_module(empty)  # compiling it would take twice as long as all the rest
             engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
             engine.finalize_object()
             self.addresses: dict[str, int] = {name: engine.get_function_address(name) for name in functions}

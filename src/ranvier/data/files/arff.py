@@ -9,7 +9,6 @@ from typing import TextIO
 
 from ranvier.data.files.delimited import DelimitedFile
 
-ARFF = re.compile(r"(?:\s*%.*\n)*+\s*@relation\b", re.IGNORECASE)
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"\s*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
 _QUOTED_CELL = re.compile(rf"(?<![^,\n])[ \t]*({_QUOTED})[ \t]*")

@@ -14,9 +14,6 @@ from ranvier.data.fann_data import read_fann_data
 from ranvier.data.files.source import Block, FileOptions, Request, TableFile, sample_rows
 from ranvier.data.letor import MAX_DENSE_BYTES, LetorData, letor_batches
 
-_LETOR = re.compile(rb"(?:\s*#.*\n)*\s*[-+.\deE]+[ \t]+(?:qid:\S+|\d+:[-+.\deE]+(?=\s+\d+:|\s*#|\s*\n))")
-_FANN = re.compile(rb"[ \t]*(\d+) +(\d+) +(\d+) *\r?\n(.*)\n(.*)")
-
 
 class ArrayFile(TableFile):
     """A format whose own reader gives arrays. Each of `pieces` holds some rows of every column."""
@@ -43,10 +40,6 @@ class ArrayFile(TableFile):
             start += len(piece[0])
 
 
-def is_letor(start: bytes) -> bool:
-    return bool(_LETOR.match(start))
-
-
 def letor_file(name: str, path: Path, options: FileOptions) -> TableFile:
     """Only features that are expected, or else occur, become columns: one high index must not make thousands."""
 
@@ -69,16 +62,6 @@ def letor_file(name: str, path: Path, options: FileOptions) -> TableFile:
     file.roles = {"target": ["label"], "query": ["qid"] * (first.qid is not None), "document": ["docid"]}
     file.features = width, first_index
     return file
-
-
-def is_fann(start: bytes) -> bool:
-    match = _FANN.match(start)
-    if not match:
-        return False
-    sizes = int(match[2]), int(match[3])
-    return sizes == (len(match[4].split()), len(match[5].split())) != (3, 3) or (
-        sizes == (3, 3) and len(start.split()) == 3 + 6 * int(match[1])
-    )
 
 
 def fann_file(name: str, path: Path, options: FileOptions) -> TableFile:

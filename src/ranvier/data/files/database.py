@@ -2,13 +2,18 @@
 
 import os
 from functools import cache
+from threading import Lock
 
 import duckdb
+
+#: For each process, so that threads wait for the connection that one of them is making.
+_locks: dict[int, Lock] = {}
 
 
 def cursor() -> duckdb.DuckDBPyConnection:
     """A connection for one thread, which does its work on that thread."""
-    return _database(os.getpid()).cursor()
+    with _locks.setdefault(process := os.getpid(), Lock()):
+        return _database(process).cursor()
 
 
 @cache

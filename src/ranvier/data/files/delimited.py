@@ -8,15 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
-from functools import partial
-from itertools import chain, islice, pairwise
+from functools import cached_property, partial
+from itertools import chain, islice, pairwise, repeat, zip_longest
 from pathlib import Path
 from typing import TextIO
 
 import duckdb
 import numpy as np
 
-from ranvier.data.cells import clean, fold
+from ranvier.data.cells import cleaned, fold
 from ranvier.data.files.database import cursor, literal, path_literal
 from ranvier.data.files.layout import COMMENT, TOTAL, Row, find_layout, is_value
 from ranvier.data.files.querying import BLANKS, Wanted, in_parallel, query_cells, value_sql, worker_count
@@ -93,17 +93,19 @@ class DelimitedFile(TableFile):
         self._probes = [
             i for i in layout.valued if i < layout.width and all(row[i : i + 1] < ["A"] for row in data[-3:])
         ]
-        data = [row for row in data if len(row) >= layout.width or self.options.pad_rows]
-        data = [row for row in data[: sample_rows(layout.width)] if not self._stray(row)]
-        self.sample = [[row[i] for row in data if i < len(row)] for i in range(layout.width)]
-        above = [list(map(clean, row)) for row in rows[: layout.first]]
+        self._first_rows = data
+        above = list(map(cleaned, rows[: layout.first]))
         used = layout.header_rows if self.other_names else [layout.names]
         if extra := [row for row in above if any(row) and not any(row[: len(each)] == each for each in used if each)]:
             more = f" and {len(extra) - 1} more" * (len(extra) > 1)
             self.notes.append(f"Skipped above the data: {shown(' '.join(filter(None, extra[0])))}{more}")
 
-    def _stray(self, row: Sequence[str | None], follows_a_gap: bool = False) -> str | None:
-        return self._layout.stray([clean(cell) for cell in row if cell is not None], follows_a_gap)
+    @cached_property
+    def sample(self) -> list[Sequence[str]]:  # type: ignore[override]
+        width = self._layout.width
+        rows = [row for row in self._first_rows if len(row) >= width or self.options.pad_rows][: sample_rows(width)]
+        columns = zip_longest(*(row for row in rows if not self._layout.stray(cleaned(row))), fillvalue="")
+        return list(islice(chain(columns, repeat(())), width))
 
     def _sniff(self, head: str) -> tuple[str, str]:
         """The separator, which occurs equally often in the most lines; and what escapes a quote."""
@@ -130,7 +132,7 @@ class DelimitedFile(TableFile):
     def _blocks(self, requests: Sequence[Request]) -> Iterator[Block]:
         with closing(self._pieces()) as pieces:
             numbered = enumerate(pairwise(chain(pieces, [""])))
-            pieces_and_ends = ((number, text, not after.strip()) for number, (text, after) in numbered)
+            pieces_and_ends = ((number, text, not after or after.isspace()) for number, (text, after) in numbered)
             yield from in_parallel(lambda piece: self._block(requests, *piece), pieces_and_ends)
 
     def _block(self, requests: Sequence[Request], number: int, text: str, last: bool) -> Block:
@@ -139,6 +141,7 @@ class DelimitedFile(TableFile):
         suspect, content = self._suspect_sql(cells, last), text.encode()
         # In the spare last cell, where no column's SQL meets it and asks for a second reading.
         end = f"\n{self._delimiter * (self._cells - 1)}{_END}\n"
+        lines = content.count(b"\n") + (not text.endswith("\n"))
         size = len(content) + len(end.encode()) + 64
         with self._staged(content, end.encode()) as path:
             source = (
@@ -149,7 +152,7 @@ class DelimitedFile(TableFile):
                 f"buffer_size={size})"
             )
             try:
-                *columns, flags = query_cells(source, [*wanted, Wanted("", lambda _: suspect)])
+                *columns, flags = query_cells(source, [*wanted, Wanted("", lambda _: suspect)], lines)
             except duckdb.InvalidInputException as error:
                 raise self._malformed(number, str(error)) from None
             assert flags.values is not None
@@ -164,7 +167,7 @@ class DelimitedFile(TableFile):
         taken = kept if strays else slice(-1)
         place = partial(self._where_kept, number, sorted(strays))
         skipped = Counter(strays.values())
-        if content.count(b"\n") + (not text.endswith("\n")) > len(flags) - 1:
+        if lines > len(flags) - 1:
             skipped += Counter({"empty row": self._blank_lines(text, last)})
         return Block([column[taken] for column in columns], place, skipped)
 
@@ -203,8 +206,8 @@ class DelimitedFile(TableFile):
         strays: dict[int, str] = {}
         after_gaps = set(re.findall(rf'\n\n"?([^\n"{re.escape(self._delimiter)}]*)', text)) if suspects else ()
         for record, cells in suspects.items():
-            sort = self._stray(cells, record - 1 in strays or cells[0] in after_gaps)
-            row, width = [clean(cell) for cell in cells if cell is not None], self._layout.width
+            row, width = cleaned([cell for cell in cells if cell is not None]), self._layout.width
+            sort = self._layout.stray(row, record - 1 in strays or cells[0] in after_gaps)
             if sort == "another table":
                 raise ValueError(
                     f"{self._where(piece, record)}: {shown(', '.join(filter(None, row)))} looks like the header of "

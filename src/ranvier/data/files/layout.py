@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from statistics import median_high
+from itertools import zip_longest
 
-from ranvier.data.cells import MISSING, TRUTHS, clean, fold, is_no_value
+from ranvier.data.cells import MISSING, TRUTHS, cleaned, fold, is_no_value
 from ranvier.data.dates import looks_like_date
 from ranvier.data.numbers import DURATION, read_number
 
@@ -70,9 +70,10 @@ def find_layout(raw_rows: Sequence[Row], names: Collection[str], header: int | N
 
     `names` are expected in the header. `header` is its index, -1 if there is none, or None to find out.
     """
-    rows = [list(map(clean, row)) for row in raw_rows[: 3 * _TOP_ROWS]]
-    filled = [sum(map(bool, row)) for row in rows]
-    usual = median_high([count for count in filled if count] or [0])
+    rows = list(map(cleaned, raw_rows[: 3 * _TOP_ROWS]))
+    filled = [len(row) - row.count("") for row in rows]
+    counts = sorted(filter(None, filled)) or [0]
+    usual = counts[len(counts) // 2]
     length = Counter(len(row) for row in reversed(rows) if row).most_common(1)[0][0]
     is_comment = [any(map(COMMENT.match, row[:1])) and len(row) != length for row in rows]
     full = [index for index, count in enumerate(filled) if 2 * count > usual and not is_comment[index]]
@@ -94,7 +95,8 @@ def find_layout(raw_rows: Sequence[Row], names: Collection[str], header: int | N
     body = [row for row in rows[first:] if any(row)] or [rows[header]]
     length = Counter(map(len, body)).most_common(1)[0][0]
     own = rows[header:first] if header >= 0 else []
-    used = {index for row in [row[:length] for row in body] + own for index, cell in enumerate(row) if cell} or {0}
+    columns = zip_longest(*(row[:length] for row in body), *own)
+    used = [index for index, cells in enumerate(columns) if any(cells)] or [0]
     # Without a header, only the count of cells can tell an empty last value from a final separator.
     left, width = min(used), max(used) + 1 if own or len(body) >= 20 else length
     above = (
@@ -137,7 +139,7 @@ def _valued_columns(rows: Sequence[Row]) -> set[int]:
     votes: Counter[int] = Counter()
     for row in rows:
         for index, cell in enumerate(row):
-            votes[index] += 0 if is_no_value(cell) else 1 if is_value(cell) else -1
+            votes[index] += 1 if is_value(cell) else 0 if is_no_value(cell) else -1
     return {index for index, vote in votes.items() if vote > 0}
 
 
@@ -148,8 +150,11 @@ def _values_and_words(row: Row, valued: Collection[int]) -> tuple[int, int]:
 
 def _header_by_name(rows: Sequence[Row], full: Sequence[int], names: Collection[str]) -> int | None:
     """The first row with the most of the names. A title may hold one too, but is not a full row."""
-    wanted = set(map(fold, names))
-    matches = {index: len(wanted.intersection(map(fold, rows[index]))) for index in full[:_TOP_ROWS] if wanted}
+    wanted, matches = set(map(fold, names)), {}
+    for index in full[:_TOP_ROWS] if wanted else ():
+        matches[index] = len(wanted.intersection(map(fold, rows[index])))
+        if matches[index] == len(wanted):
+            break
     best = max(matches, key=matches.__getitem__, default=None)
     return best if best is not None and 2 * matches[best] >= len(wanted) else None
 
@@ -189,12 +194,15 @@ def _is_numbered(row: Row, later: Row, valued: Collection[int]) -> bool:
 
 
 def _continues(rows: Sequence[Row], header: int, index: int, valued: Collection[int]) -> bool:
-    """Whether a row below the header's is a part of it, with units or with the members of groups."""
+    """Whether a row below the header's is a part of it. Unlike data, it has no cell that occurs again."""
+    row = rows[index]
+    return any(row) and _has_units_or_members(rows, header, index, valued) and not _recurring(row, rows[index + 1 :])
+
+
+def _has_units_or_members(rows: Sequence[Row], header: int, index: int, valued: Collection[int]) -> bool:
     row, top = rows[index], _trimmed(rows[header])
     values, words = _values_and_words(row, valued)
     has_groups = len(set(top[1:]) - {""}) < len(top) - 1 or len(top) < len(_trimmed(row))
-    if not any(row) or _recurring(row, rows[index + 1 :]):
-        return False
     if values or not valued:
         return has_groups and (not valued or _is_numbered(row, rows[-1], valued))
     # A unit may end in a digit, as m2 does. A digit elsewhere is a mistyped number in a row of data.

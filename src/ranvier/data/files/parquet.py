@@ -66,7 +66,7 @@ class ParquetFile(TableFile):
         def block(start: int) -> Block:
             rows = f"file_row_number >= {start} AND file_row_number < {start + step}"
             with _errors(self.name, "Parquet"):
-                columns = query_cells(f"{self._source} WHERE {rows}", wanted)
+                columns = query_cells(f"{self._source} WHERE {rows}", wanted, min(step, self._rows))
             for place, (index, _) in enumerate(requests):
                 if storages[place]:
                     columns[place] = replace(columns[place], storage=storages[place], zone=self._zones[index])

@@ -19,8 +19,8 @@ BLANKS = "('', 'NA', '?', 'NULL', 'null', 'N/A', 'n/a', 'NaN', '#N/A', '***', '\
 _TIMES = ("", " %H:%M:%S", "T%H:%M:%S", " %H:%M", " %I:%M %p", " %I:%M:%S %p", ", %H:%M", ", %H:%M:%S")
 _ISO_TIME = r"[1-9]\d{3}-\d\d-\d\d[ T]\d\d:[\d:.]+"
 _MAX_WORKERS = 4
-# From this many alike columns on, planning an expression for each costs more than reading them as one list.
-_MANY_ALIKE = 100
+# Planning a column's own expression takes as long as fetching this many rows of alike columns as lists.
+_ROWS_PER_PLAN = 120
 
 T = TypeVar("T")
 
@@ -84,36 +84,36 @@ def _date_sql(format: DateFormat, cell: str) -> str:
     return f"nullif(greatest({spelt}, TIMESTAMP '1000-01-01'), TIMESTAMP '1000-01-01')"
 
 
-def query_cells(source: str, wanted: Sequence[Wanted]) -> list[Cells]:
-    """The wanted columns of an SQL source."""
+def query_cells(source: str, wanted: Sequence[Wanted], length: int) -> list[Cells]:
+    """The wanted columns of an SQL source that has about `length` rows."""
     alike: dict[str | None, list[int]] = defaultdict(list)
     for place, column in enumerate(wanted):
         alike[column.value("cell")].append(place)
     usual = {place: _usual_texts(wanted[place].sample) for place in alike.pop(None, [])}
     expressions: dict[str, str] = {}
     for place, texts in usual.items():
-        cell = wanted[place].text
+        cell = f"coalesce({wanted[place].text}, '')"
         if texts:
             # Fetching a code for each usual text spares Python a string per cell.
-            expressions[f"v{place}"] = f"enum_code(try_cast({cell} AS ENUM({', '.join(map(literal, texts))})))"
-        text = f"coalesce({cell}, '')"
-        expressions[f"t{place}"] = f"CASE WHEN v{place} IS NULL THEN {text} END" if texts else text
+            code = f"enum_code(try_cast({cell} AS ENUM({', '.join(map(literal, texts))})))"
+            expressions[f"v{place}"] = f"coalesce({code}::INTEGER, -1)"
+        expressions[f"t{place}"] = f"CASE WHEN v{place} < 0 THEN {cell} ELSE '' END" if texts else cell
     for value, places in alike.items():
-        if len(places) < _MANY_ALIKE:
+        if (len(places) - 1) * _ROWS_PER_PLAN <= length:
             expressions |= {f"v{place}": str(wanted[place].value(wanted[place].text)) for place in places}
         else:
             cells = ", ".join(wanted[place].text for place in places)
             expressions[f"list{places[0]}"] = f"list_transform([{cells}], lambda cell: coalesce({value}, '-inf'))"
     arrays = _fetch(source, expressions)
     columns = {place: _text_cells(wanted[place], texts, arrays, place) for place, texts in usual.items()}
-    unread = {}
+    unread: dict[int, Any] = {}
     for places in alike.values():
         rows = arrays.get(f"list{places[0]}")
-        matrix = None if rows is None else np.stack(rows.tolist(), axis=1)
+        matrix = None if rows is None else np.array(rows.tolist()).reshape(-1, len(places)).T.copy()
         for order, place in enumerate(places):
             values = arrays[f"v{place}"] if matrix is None else matrix[order]
             columns[place] = Cells(np.asarray(values))
-            if (mask := np.ma.getmaskarray(values) if matrix is None else values == -np.inf).any():
+            if np.any(mask := getattr(values, "mask", False) if matrix is None else values == -np.inf):
                 unread[place] = mask
     # Few files have numbers or dates that the SQL leaves unread, so their text is a second query.
     if unread:
@@ -124,6 +124,7 @@ def query_cells(source: str, wanted: Sequence[Wanted]) -> list[Cells]:
 
 
 def _fetch(source: str, expressions: Mapping[str, str]) -> Mapping[str, NDArray[Any]]:
+    """A column with a NULL is a masked array. Clean files give none, since importing `numpy.ma` takes 10 ms."""
     columns = ", ".join(f"{expression} AS {name}" for name, expression in expressions.items())
     with cursor() as connection:
         return connection.execute(f"SELECT {columns} FROM {source}").fetchnumpy()
@@ -138,7 +139,7 @@ def _text_cells(column: Wanted, usual: list[str], arrays: Mapping[str, NDArray[A
     texts = arrays[f"t{place}"]
     if usual:
         codes = arrays[f"v{place}"]
-        return _with_texts(Cells(None, np.asarray(codes, np.int32), usual), np.ma.getmaskarray(codes), texts)
+        return _with_texts(Cells(None, codes, usual), codes < 0, texts)
     if len(set(column.sample)) == len(column.sample):
         return Cells(None, np.arange(len(texts), dtype=np.int32), texts.tolist())
     return Cells.of_objects(texts.tolist())

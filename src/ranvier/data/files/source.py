@@ -61,14 +61,15 @@ class Block:
 class TableFile(ABC):
     """An open file whose layout is known."""
 
+    #: For each column, the cells of the first rows.
+    sample: list[Sequence[str]]
+
     def __init__(self, name: str, options: FileOptions) -> None:
         self.name, self.options = name, options
         #: Each is unique. A column without a name is called "column 3".
         self.names: list[str] = []
         #: Where the names are joined from a header of several rows, those of each row.
         self.other_names: list[list[str]] = []
-        #: For each column, the cells of the first rows.
-        self.sample: list[Sequence[str]] = []
         self.has_header = True
         self.separator: str | None = None
         #: The columns whose type the file stores, and those that it holds as numbers but gives as text.
@@ -151,7 +152,7 @@ class TableFile(ABC):
     def _adapted(self, index: int, format: object) -> NumberFormat | DateFormat | None:
         if not isinstance(format, NumberFormat | DateFormat):
             return None
-        present = [cell for cell in telling(dict.fromkeys(self.sample[index])) if not is_no_value(cell)]
+        present = [cell for cell in self._telling[index] if not is_no_value(cell)]
         try:
             return format.adapted(present, self._dialect(index))
         except ValueError as error:
@@ -161,9 +162,13 @@ class TableFile(ABC):
         return self._dialects[index in self.typed_numbers]
 
     @cached_property
+    def _telling(self) -> list[list[str]]:
+        return [list(telling(dict.fromkeys(cells))) for cells in self.sample]
+
+    @cached_property
     def _dialects(self) -> tuple[Dialect, Dialect]:
         given = Dialect(True, self.separator, self.options.decimal, date_format=self.options.date_format)
-        dialect = dialect_of((cells for i, cells in enumerate(self.sample) if i not in self.typed_numbers), given)
+        dialect = dialect_of((cells for i, cells in enumerate(self._telling) if i not in self.typed_numbers), given)
         return dialect, replace(dialect, is_typed=True)
 
     def _position(self, name: str, is_allowed: bool) -> int:

@@ -19,7 +19,7 @@ from ranvier.data.files.temporary import naming_the_folder, temporary_folder
 
 Writer = Callable[[Mapping[str, NDArray[Any]]], None]
 
-# A spreadsheet runs a cell that starts with one of these, unless it is just a number.
+# A spreadsheet runs a cell that starts with one of these, unless it is just a number. All of them sort before "A".
 _FORMULA = r"^\s*[-=+@]"
 _HARMLESS = r"\s*[-+]?[\d.,]*([eE][-+]?\d+)?\s*"
 
@@ -75,7 +75,7 @@ def _column_sql(cell: str, name: str, values: NDArray[Any], for_spreadsheets: bo
         cell = f"{cell}::VARCHAR"
         if for_spreadsheets:
             cell = (
-                f"CASE WHEN NOT regexp_matches({cell}, '{_FORMULA}') THEN {cell} "
+                f"CASE WHEN {cell} >= 'A' THEN {cell} WHEN NOT regexp_matches({cell}, '{_FORMULA}') THEN {cell} "
                 f"WHEN regexp_full_match({cell}, '{_HARMLESS}') THEN {cell} ELSE '''' || {cell} END"
             )
     if for_spreadsheets and re.match(_FORMULA, name):

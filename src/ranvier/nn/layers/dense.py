@@ -84,7 +84,7 @@ class Affine(Layer):
         leaf.output = building.per_example(trace(formula, operands, width=self.units))
         return Built(leaf.output, (OutputBranch(z, self.activation),), self, self.dropout > 0)
 
-    def initialize(self, random: np.random.Generator, arrays: Mapping[str, Array], n_inputs: int) -> None:
+    def initialize(self, random: "np.random.Generator", arrays: Mapping[str, Array], n_inputs: int) -> None:
         weights, biases = self.init.draw(random, *arrays["weights"].shape)
         values = {"weights": weights if self.mask is None else weights * self.mask, "biases": biases, "scales": 1}
         for name, array in arrays.items():
