@@ -12,7 +12,7 @@ class Tuning:
     #: Seconds between returns to Python; and the length of a trial of another thread count.
     longest_call: float = 0.1
     trial_call: float = 0.002
-    #: Building widths and strides into a kernel saves some 25 ns each time it runs, and takes some 10 ms.
+    #: Building widths and strides into a kernel saves some 30 ns each time it runs, and takes some 15 ms.
     blocks_to_specialise: int = 400_000
     #: Products skip zeros once the process has spent this long in programs that could, which repays compiling that.
     seconds_to_skip_zeros: float = 0.2

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import ranvier as rv
-from ranvier.backends.cpu import jit, linker, runtime
+from ranvier.backends.cpu import jit, runtime
+from ranvier.backends.cpu.functions import InlinedKey, KernelKey, kernel_source
 from ranvier.backends.cpu.vector.builder import Target
-from ranvier.compiler.kernels import ByUnits
+from ranvier.compiler.kernels import ByUnits, MatMulKernel
 
 WIDTHS = st.one_of(st.integers(1, 40), st.sampled_from([64, 100, 129, 300]))
 CASES = st.fixed_dictionaries(
@@ -112,21 +113,32 @@ def test_every_kernel_compiles_for_other_processors(tune, linked_kernels, target
     for kind in ("classes", "lookup", "everything"):
         train([9, 5, 3], 8, 2 if kind == "classes" else 8, "float32", kind, 1)
     rv.Network(2, [rv.Dense(3, "gelu"), rv.Dense(3, lambda z: rv.ops.sin(z))], dtype="float64").jacobian([1, 2])
-    sources = [runtime.source(target), *(linker.kernel_source(kernel, target) for kernel in linked_kernels)]
+    sources = [runtime.source(target), *(kernel_source(kernel, target) for kernel in linked_kernels)]
     assert len(sources) > 15
     for source in sources:
         assert jit.compile_object(source, target)
 
 
+@pytest.mark.usefixtures("fenced_buffers")
 @pytest.mark.parametrize("kind", ["classes", "lookup", "everything"])
-@pytest.mark.parametrize("batch_size", [1, 8])
-def test_code_specialised_in_the_middle_of_a_run_gives_the_same_bits(tune, linked_kernels, kind, batch_size):
-    case = [9, 20, 3], 90, batch_size, "float32", kind, 1
+@pytest.mark.parametrize(("batch_size", "dtype"), [(1, "float32"), (8, "float64")])
+def test_code_specialised_in_the_middle_of_a_run_gives_the_same_bits(tune, linked_kernels, kind, batch_size, dtype):
+    case = [9, 12, 3], 90, batch_size, dtype, kind, 1
+    expected = train(*case)
+    tune(blocks_to_specialise=0, trial_call=1e-9)
+    for _ in range(2):  # the second fit takes over the first one's program
+        for ours, theirs in zip(train(*case), expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+    assert any(isinstance(kernel, InlinedKey) for kernel in linked_kernels)
+
+
+def test_kernels_too_large_to_inline_are_specialised_one_by_one(tune, linked_kernels):
+    case = [9, 40, 3], 300, 130, "float32", "classes", 1
     expected = train(*case)
     tune(blocks_to_specialise=0, trial_call=1e-9)
     for ours, theirs in zip(train(*case), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)
-    assert any(kernel.shapes for kernel in linked_kernels)
+    assert any(key.shapes and key.kind is MatMulKernel for key in linked_kernels if isinstance(key, KernelKey))
 
 
 @pytest.mark.usefixtures("force_threads")

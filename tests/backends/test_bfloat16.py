@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import ranvier as rv
-from ranvier.backends.cpu import jit, linker
+from ranvier.backends.cpu import functions, jit, linker
 from ranvier.backends.cpu.vector.builder import Builder, Target
 from ranvier.backends.dispatch import backend
 from tests.support import objective_of, regression
@@ -65,7 +65,7 @@ def test_the_real_instruction_compiles_for_a_processor_that_has_it(monkeypatch, 
     gradient([40, 40, 40], 40, "bfloat16")
     monkeypatch.setattr(Builder, "multiply_add_pairs", genuine)
     sources = [
-        linker.kernel_source(kernel, ZEN4)
+        functions.kernel_source(kernel, ZEN4)
         for kernel in kernels
         if kernel.kind.__name__.startswith(("Pack", "BFloat16"))
     ]

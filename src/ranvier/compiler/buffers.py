@@ -69,6 +69,11 @@ def fixed(value: int) -> Array:
     return array
 
 
+def fixed_value(array: Array) -> int | None:
+    """The value of a scalar from `fixed`, and None for any other array."""
+    return array.item() if not array.flags.writeable and array.shape == (1,) and array.dtype == np.int64 else None
+
+
 def address_of(array: Array) -> int:
     if array.flags.carray and array.size:  # several times as quick, but for contiguous and writable arrays only
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]

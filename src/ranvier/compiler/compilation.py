@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ranvier.arrays import Array
-from ranvier.compiler.buffers import scalar, zeros
+from ranvier.compiler.buffers import fixed, scalar, zeros
 from ranvier.compiler.fusion import is_sparse
 from ranvier.compiler.jobs import InferenceJob, TrainingJob
 from ranvier.compiler.kernels import ElementwiseKernel, GatherRows, Shuffle, StoreRows, Total, units_per_line
@@ -71,7 +71,8 @@ class TrainingCompilation:
         self._is_scored[0] = 0
 
     def _block_of_rows(self) -> list[Region]:
-        job, lowering, rows = self._job, self._lowering, self._job.cursor["rows"]
+        job, lowering = self._job, self._lowering
+        rows = fixed(1) if job.blocks.size == 1 else job.cursor["rows"]
         totals = [
             Total(Whole(lowering.column(node)), rows, scalar(1.0), job.scalars[name])
             for name, node in (("batch_loss", job.graph.loss), ("batch_weight", job.graph.weights))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ranvier.arrays import Array
-from ranvier.compiler.buffers import address_of, scalar
+from ranvier.compiler.buffers import address_of, fixed
 
 _pack_words = struct.Struct("3q").pack_into  # several times as quick as assigning to the array
 
@@ -95,7 +95,7 @@ class VariedKernel(Kernel):
     may_skip_zeros: bool = False
 
 
-_ONCE = scalar(1)
+_ONCE = fixed(1)
 _ALL_ROWS = 1 << 60
 
 

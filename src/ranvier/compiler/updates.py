@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranvier.arrays import Array
-from ranvier.compiler.buffers import padded, scalar, scratch, zeros
+from ranvier.compiler.buffers import fixed, padded, scalar, scratch, zeros
 from ranvier.compiler.fusion import is_sparse, reads_few_rows
 from ranvier.compiler.jobs import TrainingJob
 from ranvier.compiler.kernels import (
@@ -390,7 +390,7 @@ class Updates:
     def _over(self, segment: _Segment, kernels: list[Kernel]) -> Loop:
         """A loop over a segment's rows. All its loops are cut alike, so each thread keeps to its own weights."""
         height, is_aligned = len(segment.stored_rows), any(operand.needs_alignment for operand in segment.operands)
-        return Loop(kernels, scalar(height), units_per_line(self._dtype) if is_aligned else 4, height)
+        return Loop(kernels, fixed(height), units_per_line(self._dtype) if is_aligned else 4, height)
 
     def _over_updated(self, segment: _Segment, kernels: list[Kernel], grain: int) -> Loop:
         """A loop over the rows of a segment that this batch updates."""

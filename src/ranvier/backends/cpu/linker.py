@@ -2,45 +2,26 @@
 
 import ctypes
 from array import array
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from time import perf_counter
-from typing import Any, Literal, NamedTuple, TypeAlias
-
-import numpy as np
 
 from ranvier.arrays import Array
 from ranvier.backends.cpu import runtime
+from ranvier.backends.cpu.functions import InlinedKey, KernelKey, LoopKey, kernel_source, pack
 from ranvier.backends.cpu.jit import Code
-from ranvier.backends.cpu.kernels.registry import EMITTERS, Span
 from ranvier.backends.cpu.thread_pool import POOL
-from ranvier.backends.cpu.vector.builder import Builder, Target
-from ranvier.backends.cpu.vector.values import ADDRESS, INT, Matrix, Pointer, Type, Value
-from ranvier.compiler.buffers import address_of
-from ranvier.compiler.program import Argument, Kernel, Loop, Region, Slot, Transposed, Whole
+from ranvier.backends.cpu.vector.builder import Target
+from ranvier.compiler.buffers import address_of, fixed_value
+from ranvier.compiler.program import Kernel, Loop, Region
 from ranvier.tuning import TUNING
 
 #: Kernels kept loaded besides those that living programs use.
 MAX_KERNELS = 512
 _BLOCKS_WORTH_COUNTING = 100
+#: Compile time grows faster than a function's length.
+_MOST_INLINED = 32
 
-Passing: TypeAlias = Literal["integer", "slot", "whole", "rows"]
-
-
-class KernelKey(NamedTuple):
-    """All that shapes a kernel's code."""
-
-    kind: Any  # a subclass of Kernel
-    variant: Hashable
-    #: For each argument: its name, how it is passed, and its element type.
-    signature: tuple[tuple[str, Passing, np.dtype[Any]], ...]
-    #: For specialised code, each argument's words that are not addresses, and the value of a fixed scalar.
-    shapes: tuple[tuple[int, ...], ...] | None = None
-    #: Whether a product skips zeros. The address of its dense code then follows its arguments.
-    skips_zeros: bool = False
-
-
-_WORD = np.dtype(np.int64)
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -132,35 +113,47 @@ class LinkedProgram:
                 joined.append(([], is_shared))
             if loops:
                 joined[-1][0].extend(loops)
-        return self._list(self._table([self._list(map(self._loop, loops)), is_shared]) for loops, is_shared in joined)
+        tables = []
+        for loops, is_shared in joined:
+            is_inlined = self._is_specialised and not is_shared and _can_inline(loops)
+            listed = [self._inlined(loops)] if is_inlined else map(self._loop, loops)
+            tables.append(self._table([self._list(listed), is_shared]))
+        return self._list(tables)
 
     def _loop(self, loop: Loop) -> int:
         if id(loop) not in self._loops:
-            kernels = self._list(map(self._kernel, loop.kernels))
-            selection = 0 if loop.selection is None else address_of(loop.selection)
-            self._loops[id(loop)] = self._table([kernels, address_of(loop.rows), *loop[2:-1], selection])
+            self._loops[id(loop)] = self._loop_table(loop, map(self._kernel, loop.kernels))
         return self._loops[id(loop)]
 
+    def _loop_table(self, loop: Loop, kernels: Iterable[int]) -> int:
+        selection = 0 if loop.selection is None else address_of(loop.selection)
+        return self._table([self._list(kernels), address_of(loop.rows), *loop[2:-1], selection])
+
+    def _inlined(self, loops: Sequence[Loop]) -> int:
+        """One loop, of one kernel, that does all that these do."""
+        keys, words, addresses = [], [0], list[int]()
+        for loop in loops:
+            words.append(address_of(loop.rows))
+            packed = [pack(kernel) for kernel in loop.kernels]
+            for _, own_words, own_addresses in packed:
+                addresses += [len(words) + place for place in own_addresses]
+                words += own_words
+            keys.append(LoopKey(tuple(key for key, *_ in packed), fixed_value(loop.rows), loop.grain))
+        words[0] = self._load(InlinedKey(tuple(keys)))
+        return self._loop_table(Loop(()), [self._table(words, addresses)])
+
     def _kernel(self, kernel: Kernel) -> int:
-        signature, shapes, words, addresses = [], [], [0], []
-        for name, argument in kernel.arguments.items():
-            passing, dtype, own_words, shape = _pack(argument)
-            signature.append((name, passing, dtype))
-            shapes.append(shape)
-            if passing != "integer":
-                addresses.append(len(words))
-            words += own_words
-        key = KernelKey(type(kernel), kernel.variant, tuple(signature), tuple(shapes))
+        key, words, addresses = pack(kernel)
         self.keys.append(key)
         key = key if self._is_specialised else KernelKey(*key[:3])
-        words[0] = self._load(key)
+        code = self._load(key)
         if kernel.may_skip_zeros and self._skips_zeros:
-            words = [self._load(key._replace(skips_zeros=True)), *words[1:], words[0]]
+            code, words = self._load(key._replace(skips_zeros=True)), [*words, code]
         elif kernel.may_skip_zeros:
             self._could_skip = True
-        return self._table(words, addresses)
+        return self._table([code, *words], [1 + place for place in addresses])
 
-    def _load(self, key: KernelKey) -> int:
+    def _load(self, key: KernelKey | InlinedKey) -> int:
         code = load_kernel(key, self._target)
         self._kept.append(code)
         return code.addresses["kernel"]
@@ -180,58 +173,17 @@ class LinkedProgram:
         return table.buffer_info()[0]
 
 
-def kernel_source(kernel: KernelKey, target: Target) -> str:
-    """The function that unpacks what `_pack` packed, and does the kernel's work."""
-    reals = (dtype for _, passing, dtype in kernel.signature if dtype.kind == "f" and passing != "slot")
-    code = Builder(target, next(reals, np.dtype(np.float64)))
-    with code.function("kernel", ADDRESS, INT, INT, INT, INT) as (address, first, size, piece, threads):
-        words = Pointer(address, INT)
-        arguments: dict[str, Value | Matrix | Hashable] = {} if kernel.variant is None else {"variant": kernel.variant}
-        for index, (name, passing, dtype) in enumerate(kernel.signature):
-            count = {"integer": 1, "slot": 1, "whole": 3, "rows": 5}[passing]
-            source = words.follow(0, INT) if passing == "slot" else words
-            if kernel.shapes is None or passing == "slot":
-                shape = [words[0]] if passing == "integer" else [source[i] for i in range(1, max(count, 3))]
-            else:
-                shape = [code.integer(number) for number in kernel.shapes[index]]
-            start = source.follow(0, Type.of(dtype))
-            if passing == "rows":
-                start = start.moved(first * shape.pop(2) + piece * shape.pop(2))
-            arguments[name] = shape[0] if passing == "integer" else Matrix(start, *shape)
-            words += count
-
-        def run_dense() -> None:
-            code.call(words.follow(0, INT).address, address, first, size, piece, threads)
-            code.leave()
-
-        span = Span(first, size, threads, run_dense=run_dense if kernel.skips_zeros else None)
-        EMITTERS[kernel.kind](code, span, **arguments)
-    return str(code)
-
-
-def _pack(argument: Argument) -> tuple[Passing, np.dtype[Any], tuple[int, ...], tuple[int, ...]]:
-    """How an argument is passed, its element type, its words, and those that specialised code has built in.
-
-    An array is its address and strides; and for rows, how far its start moves per row and per piece.
-    """
-    if isinstance(argument, int):
-        return "integer", _WORD, (argument,), (argument,)
-    if isinstance(argument, Slot):
-        return "slot", argument.dtype, (address_of(argument.words),), ()
-    values = argument if isinstance(argument, np.ndarray) else argument.array
-    piece_stride, *strides = (0, 0, *values.strides)[-3:]
-    if values.shape == (1,) or (isinstance(argument, Whole) and values.ndim == 1):
-        known = values.tolist() if values.shape == (1,) and values.dtype == _WORD and not values.flags.writeable else []
-        return "whole", values.dtype, (address_of(values), *strides), (*strides, *known)
-    advance = strides[0] if values.ndim == 2 and not isinstance(argument, Whole) else 0
-    shape = (*(strides[::-1] if isinstance(argument, Transposed) else strides), advance, piece_stride)
-    return "rows", values.dtype, (address_of(values), *shape), shape
+def _can_inline(loops: Sequence[Loop]) -> bool:
+    """Whether the loops are plain, and their kernels so small and few that the calls between them count."""
+    kernels = [kernel for loop in loops for kernel in loop.kernels]
+    are_plain = all(not loop.pieces and loop.selection is None for loop in loops)
+    return are_plain and 1 < len(kernels) <= _MOST_INLINED and not any(kernel.may_skip_zeros for kernel in kernels)
 
 
 @lru_cache(MAX_KERNELS)
-def load_kernel(key: KernelKey, target: Target) -> Code:
+def load_kernel(key: KernelKey | InlinedKey, target: Target) -> Code:
     # Specialised code is not cached on disk: each shape has its own, and only long runs ask for it.
-    is_kept = key.shapes is None and key.kind.__module__.startswith("ranvier.")
+    is_kept = isinstance(key, KernelKey) and key.shapes is None and key.kind.__module__.startswith("ranvier.")
     return Code(partial(kernel_source, key, target), repr(key) if is_kept else None, target, "kernel")
 
 

@@ -51,8 +51,7 @@ class Builder:
 
     def __init__(self, target: Target, dtype: np.dtype[Any]) -> None:
         self.target = target
-        self.real = Type.of(dtype)
-        self.lanes = target.vector_bytes // dtype.itemsize
+        self.compute_in(dtype)
         self._module: dict[str, None] = {}
         self._slots: list[str] = []
         self._body: list[str] = []
@@ -60,6 +59,9 @@ class Builder:
 
     def __str__(self) -> str:
         return "\n".join(self._module)
+
+    def compute_in(self, dtype: np.dtype[Any]) -> None:
+        self.real, self.lanes = Type.of(dtype), self.target.vector_bytes // dtype.itemsize
 
     @contextmanager
     def function(self, name: str, *parameters: Type) -> Iterator[list[Value]]:
