@@ -9,9 +9,9 @@ from .estimators.mlp import from_sklearn as from_sklearn
 from .estimators.preference import PreferenceModel as PreferenceModel
 from .estimators.ranker import TabularRanker as TabularRanker
 from .estimators.surrogate import SurrogateRegressor as SurrogateRegressor
-from .estimators.tabular.classifier import TabularClassifier as TabularClassifier
+from .estimators.tabular.estimators import TabularClassifier as TabularClassifier
+from .estimators.tabular.estimators import TabularRegressor as TabularRegressor
 from .estimators.tabular.explanation.result import Explanation as Explanation
-from .estimators.tabular.regressor import TabularRegressor as TabularRegressor
 from .io.export import export_c as export_c
 from .io.export import export_onnx as export_onnx
 from .io.export.quantized import QuantizationReport as QuantizationReport

@@ -27,6 +27,17 @@ def test_prediction_waits_for_no_library_that_only_training_needs(start, command
     assert not modules & {"numpy.random", "ranvier.training", "ranvier.nn.optimizers", "ranvier.metrics"}
 
 
+@pytest.mark.parametrize("target", ["price", "market"])
+def test_training_does_not_wait_for_scikit_learn_and_still_saves_an_estimator(start, houses, target):
+    command = f"train houses.csv -t {target} --layers 4 --seed 3 -o m.rvn"
+    imports = start(command, flags=["-X", "importtime"]).communicate()[1]
+    assert not {line.split("|")[-1].strip() for line in imports.splitlines()} & {"sklearn", "scipy.stats", "pandas"}
+    model, X = rv.load("m.rvn"), houses.drop(columns=target)
+    kind = rv.TabularRegressor if target == "price" else rv.TabularClassifier
+    assert (type(model), model.random_state, model.hidden_layer_sizes) == (kind, 3, (4,))
+    assert model.score(X, houses[target]) > 0.5
+
+
 def test_the_demo_predicts_real_wines_and_leaves_only_what_was_asked_for(ranvier):
     before = set(Path().iterdir())
     assert "Barolo,Barolo\nGrignolino,Grignolino\nBarbera,Barbera\n" in ranvier("demo --report demo.html").stdout

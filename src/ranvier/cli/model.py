@@ -100,7 +100,7 @@ class Model:
         columns = reading.columns
         summary = Summary("", columns={c.name: c.kind for c in columns}, readings={c.name: c.reason for c in columns})
         model = cls(predictor, reading, Origin(reading.named), summary)
-        model.describe(_ESTIMATORS.get(type(estimator), type(_last(estimator)).__name__))
+        model.describe(_last(estimator))
         return model
 
     @property
@@ -117,8 +117,9 @@ class Model:
         notes = {"reading": asdict(self.origin), "summary": asdict(self.summary)}
         model_file.save(estimator, path, notes={_NOTES: notes})
 
-    def describe(self, name: str) -> None:
-        """Put what the model, of this class, knows of itself into the summary."""
+    def describe(self, estimator: Any) -> None:
+        """Put what the model knows of itself into the summary. It is named after this estimator or fitted value."""
+        name = _ESTIMATORS.get(type(estimator), type(estimator).__name__)
         fitted, summary = self.fitted, self.summary
         single = fitted if isinstance(fitted, Network) else _last(self.predictor)
         networks = fitted.networks if isinstance(fitted, Fitted) else [getattr(single, "network_", single)]

@@ -31,6 +31,7 @@ from ranvier.data.files.layout import is_year
 from ranvier.data.inference import infer_column
 from ranvier.data.reading import Column, Reading
 from ranvier.data.remarks import DataWarning, Remarks, shown
+from ranvier.estimators.tabular.regressor import RegressorLearner
 from ranvier.metrics.outcomes import Outcome
 
 _FEWEST_ROWS = 5
@@ -227,10 +228,12 @@ class _Training:
             settings["loss"] = rv.losses.Tweedie(flags.power) if flags.power else flags.loss or "squared_error"
             settings["exposure"] = None if self.roles.exposure is None else self.file.names[self.roles.exposure]
         if task == "classification":
-            return rv.TabularClassifier(
+            from ranvier.estimators.tabular.classifier import ClassifierLearner  # only it needs SciPy's optimisers
+
+            return ClassifierLearner(
                 flags.quality, positive=positive, threshold=threshold_of(flags.threshold), **settings
             )
-        return (rv.TabularRanker if task == "ranking" else rv.TabularRegressor)(flags.quality, **settings)
+        return (rv.TabularRanker if task == "ranking" else RegressorLearner)(flags.quality, **settings)
 
     def _describe(self, model: Model) -> None:
         """Record what was made of each column of the file."""
@@ -248,7 +251,7 @@ class _Training:
             )
             if kind != "ignored" or not roles.is_margin(self.file, index):
                 self.summary.columns[name], self.summary.readings[name] = kind, reason
-        model.describe(type(self.estimator).__name__)
+        model.describe(model.predictor)
 
     def _score(self, model: Model) -> Outcome | None:
         report, summary = model.predictor.report, self.summary

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import check_random_state
 
 from ranvier.arrays import as_numbers
 from ranvier.data.table import exact_array
@@ -15,6 +14,10 @@ from ranvier.data.table import exact_array
 def generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.Generator):
         return random_state
+    if type(random_state) is int:  # as below, but `ranvier train` need not wait for scikit-learn
+        return np.random.default_rng(np.random.RandomState(random_state).randint(2**31))
+    from sklearn.utils import check_random_state
+
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
 
 

@@ -17,11 +17,12 @@ from ranvier.data.remarks import Remarks
 from ranvier.data.table import Table
 from ranvier.data.targets import refuse_no_data_codes
 from ranvier.estimators.arguments import generator
-from ranvier.estimators.tabular.base import EnsembleModel, Progress
+from ranvier.estimators.tabular.base import EnsembleModel
 from ranvier.estimators.tabular.ensemble import Ensemble, candidates
 from ranvier.estimators.tabular.fitted import FitReport, Fitted, HeldOut, Split
 from ranvier.estimators.tabular.head import Head
 from ranvier.estimators.tabular.labelled import read_quantities, target_array, target_names
+from ranvier.estimators.tabular.learner import Progress
 from ranvier.estimators.tabular.member import Task
 from ranvier.estimators.tabular.recipe import Recipe, choose_recipe
 from ranvier.estimators.tabular.splits import Fold, dealt_folds, without_copies

@@ -71,7 +71,7 @@ def save(model: object, path: str | os.PathLike[str], *, notes: Any = None) -> N
         "notes": json.dumps(notes),
     }
     try:
-        _interpret(texts, tensors)
+        _interpret(texts, tensors, bare=registry.is_learner(type(model)))
     except _MISFITS as error:
         raise ValueError(f"The model was not saved, because it would not load again: {error}") from error
     content = safetensors.numpy.save(tensors, texts | {"sha256": checksum(texts, tensors)})

@@ -1,4 +1,4 @@
-"""`TabularClassifier`."""
+"""Learning classes from a table."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -7,9 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
-from sklearn.utils.validation import column_or_1d
 
 from ranvier.arguments import check_number
 from ranvier.arrays import Array
@@ -18,13 +15,12 @@ from ranvier.data.reading import Column
 from ranvier.data.remarks import warn
 from ranvier.data.table import exact_array
 from ranvier.data.targets import doubtful_labels
-from ranvier.estimators.immutable import fitted_attribute
 from ranvier.estimators.tabular.calibration import calibrated_head
 from ranvier.estimators.tabular.constraints import Constraints
 from ranvier.estimators.tabular.fitted import Fitted, FittedClassifier
 from ranvier.estimators.tabular.labelled import Labelled, training_weights
 from ranvier.estimators.tabular.member import Task
-from ranvier.estimators.tabular.supervised import SupervisedModel, Targets
+from ranvier.estimators.tabular.supervised import SupervisedLearner, Targets
 from ranvier.ir import ops
 from ranvier.ir.expr import Expr
 from ranvier.metrics.outcomes import ClassificationOutcome, brier_score
@@ -33,81 +29,8 @@ from ranvier.metrics.thresholds import GOALS, Thresholds
 MOST_CLASSES = 10_000
 
 
-class TabularClassifier(ClassifierMixin, SupervisedModel):  # type: ignore[misc]
-    """Classes and calibrated probabilities from a raw table, with no preprocessing and no tuning.
-
-    Parameters
-    ----------
-    quality : {"fast", "default", "best"}, default="default"
-    time_limit : float, optional
-        Seconds for ``fit``. When they run out, the members trained so far are the model.
-    class_weight : "balanced" or dict, optional
-        ``predict`` gives the class with the greatest probability times weight. The probabilities themselves keep the
-        true class rates.
-    threshold : float, "f1" or "balanced_accuracy", optional
-        For two classes, the probability of ``positive`` above which ``predict`` gives it; or the score by which to
-        choose that on held-out rows.
-    positive : label, optional
-        By default the second of ``classes_``, or the rarer class if the threshold is tuned.
-    monotone : dict, optional
-        For two classes: for a numeric column's name or position, 1 if the probability of ``positive`` may only rise
-        with it, or -1 if it may only fall. This holds for every input.
-    warm_start : bool, default=False
-        Whether ``fit`` keeps the fitted model, and adds small networks that correct it on the new rows. Give only rows
-        that it has not seen. They may have new categories.
-    categorical : list of str or int, optional
-        Names or positions of columns that are categories whatever their type.
-    column_types : dict, optional
-        For a column's name, "number", "date", "category" or "text". A cell that cannot be read so is missing.
-    missing_values : list or dict, optional
-        Further markers of a missing cell, such as -9999: a list for all columns, or one for each name. Rows whose
-        target is missing are then left out. An empty list says that no word or code stands for a missing cell.
-    hidden_layer_sizes : tuple of int, optional
-        Train one plain network of these layers, without bins, in place of the ensemble.
-    random_state : int, Generator or RandomState, optional
-    n_jobs : int, optional
-        Members to train at once; by default one for each core. The result is the same for any number.
-    n_threads : int, optional
-        The most threads to use in all.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (classes,)
-    positive_, threshold_ : label, float
-        The positive one of two classes, and the probability above which it is predicted. None for more classes.
-        ``threshold_`` can be set, and then takes effect at once.
-    decision_weights_ : ndarray of shape (classes,)
-        ``predict`` gives the class with the greatest probability times this weight.
-    columns_ : tuple
-        How each column is read: its ``name``, its ``kind`` and the ``reason``.
-    feature_importances_ : ndarray of shape (columns,)
-        Each column's share of the harm done when it is shuffled in held-out rows.
-    split_ : {"folds", "groups", "time", "validation"}
-        What was held out.
-    n_copies_ : int
-        How many rows were found to be copies of others, and so were not scored against their originals.
-    networks_ : list of Network
-        Copies of the members.
-    oof_prediction_ : ndarray of shape (rows, classes)
-        Each row's probabilities from members that never saw it, and NaN if there are none. With ``validation``, the
-        rows are that set's. A model file does not keep it.
-    oof_scores_ : dict
-        "accuracy", "balanced_accuracy", "log_loss" and "brier"; for two classes also "roc_auc" and "average_precision".
-    learning_curves_ : list
-        Each member's log loss in training, and Brier score on its held-out rows.
-
-    Examples
-    --------
-    >>> import ranvier as rv
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> rv.TabularClassifier("fast", random_state=0).fit(X, y).oof_scores_["accuracy"] > 0.9
-    True
-    """
-
-    fitted_: FittedClassifier
-    classes_ = fitted_attribute("classes")
-    decision_weights_ = fitted_attribute("decision_weights")
+class ClassifierLearner(SupervisedLearner):
+    """The parameters and the `fit` of `TabularClassifier`."""
 
     def __init__(
         self,
@@ -135,79 +58,8 @@ class TabularClassifier(ClassifierMixin, SupervisedModel):  # type: ignore[misc]
         self.class_weight, self.threshold, self.positive = class_weight, threshold, positive
         self.monotone, self.warm_start = monotone, warm_start
 
-    @property
-    def positive_(self) -> Any:
-        fitted = self.fitted_
-        return fitted.classes[fitted.positive_index] if len(fitted.classes) == 2 else None
-
-    @property
-    def threshold_(self) -> float | None:
-        return self.fitted_.threshold
-
-    @threshold_.setter
-    def threshold_(self, threshold: float) -> None:
-        fitted = self._fitted()
-        if len(fitted.classes) != 2:
-            raise ValueError(f"A threshold is for two classes, and this model has {len(fitted.classes):,}.")
-        if isinstance(threshold, str):
-            raise ValueError(f"threshold_ must be a probability. To tune it, fit with threshold={threshold!r}.")
-        self.fitted_ = fitted.with_threshold(check_number("threshold_", threshold, at_least=0, at_most=1))
-
-    def predict_proba(self, X: Any) -> Floats:
-        """Give each row's probability of each of ``classes_``.
-
-        Parameters
-        ----------
-        X : table of shape (rows, columns)
-            Or one row, as a dict or a pandas Series. Columns are matched by name where both tables have names.
-
-        Returns
-        -------
-        ndarray of shape (rows, classes)
-
-        Examples
-        --------
-        >>> import ranvier as rv
-        >>> X, y = {"x": [1, 2, 3, 7, 8, 9]}, ["low"] * 3 + ["high"] * 3
-        >>> model = rv.TabularClassifier("fast", random_state=0).fit(X, y)
-        >>> model.predict_proba(X).shape
-        (6, 2)
-        """
-        return self._values(self._fitted(), X)
-
-    def predict(self, X: Any) -> Array:
-        """Give each row's class, with shape (rows,). ``X`` is as in `predict_proba`.
-
-        Examples
-        --------
-        >>> import ranvier as rv
-        >>> X, y = {"x": [1, 2, 3, 7, 8, 9]}, ["low"] * 3 + ["high"] * 3
-        >>> model = rv.TabularClassifier("fast", random_state=0).fit(X, y)
-        >>> model.predict({"x": 9}).tolist()
-        ['high']
-        """
-        fitted = self._fitted()
-        return np.asarray(fitted.classes[fitted.decide(self._values(fitted, X))])
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Give the accuracy. The arguments are read as in `fit`.
-
-        Examples
-        --------
-        >>> import ranvier as rv
-        >>> X, y = {"x": [1, 2, 3, 7, 8, 9]}, ["low"] * 3 + ["high"] * 3
-        >>> model = rv.TabularClassifier("fast", random_state=0).fit(X, y)
-        >>> model.score(X, y)
-        1.0
-        """
-        data = self._labelled(X, y, sample_weight, self._fitted().targets)
-        predicted = self.predict(data.table)
-        if predicted.dtype == object and not isinstance(predicted[0], str):  # which scikit-learn takes for no labels
-            return float(np.average(predicted == data.y, weights=data.weights))
-        return float(accuracy_score(data.y, predicted, sample_weight=data.weights))
-
     def _read_y(self, data: Labelled, columns: tuple[Column, ...], title: str) -> tuple[Array, Array]:
-        labels, markers = column_or_1d(data.y, warn=True), columns[0].folded_markers - {""}
+        labels, markers = data.y, columns[0].folded_markers - {""}
         is_missing = labels != labels if labels.dtype != object else np.array([*map(is_null, labels)])
         if markers:
             cells = Cells.of_objects(labels.tolist())

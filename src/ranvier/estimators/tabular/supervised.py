@@ -14,10 +14,10 @@ from ranvier.data.reading import Column
 from ranvier.data.remarks import setting
 from ranvier.data.table import Table
 from ranvier.estimators.arguments import generator, read_weights
-from ranvier.estimators.tabular.base import EnsembleModel, Progress
 from ranvier.estimators.tabular.ensemble import Ensemble, candidates
 from ranvier.estimators.tabular.fitted import FitReport, Fitted, HeldOut, Split
 from ranvier.estimators.tabular.labelled import Labelled, target_array, target_names
+from ranvier.estimators.tabular.learner import EnsembleLearner, Progress
 from ranvier.estimators.tabular.member import Task
 from ranvier.estimators.tabular.recipe import choose_recipe
 from ranvier.estimators.tabular.splits import affordable, backtest_fold, dealt_folds, given_folds, without_copies
@@ -52,8 +52,8 @@ class Targets(ABC):
         """
 
 
-class SupervisedModel(EnsembleModel, ABC):
-    """A tabular model with a target for each row."""
+class SupervisedLearner(EnsembleLearner, ABC):
+    """A learner with a target for each row."""
 
     warm_start: bool
 

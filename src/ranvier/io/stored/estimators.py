@@ -9,7 +9,6 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
-from ranvier.io.pipelines import scaled, split
 from ranvier.io.stored.hints import check_fields
 from ranvier.ir.expr import variable
 from ranvier.nn import activations, losses
@@ -21,7 +20,8 @@ _signature = cache(inspect.signature)
 
 
 def take_apart(estimator: Any) -> dict[str, Any]:
-    kind, given = type(estimator), estimator.get_params(deep=False)
+    kind: Any = type(estimator)
+    given = {name: getattr(estimator, name) for name in sorted(_signature(kind).parameters)}
     given.pop("memory", None)  # a Pipeline would load pickles from that folder
     parameters = {}
     for name, value in given.items():
@@ -57,6 +57,8 @@ def restored(kind: Any, parameters: dict[str, Any], fitted: dict[str, Any]) -> A
 
 def check_attributes(model: Any) -> None:
     """Scalers and MLPs keep their state as plain attributes, which a file can set to anything."""
+    from ranvier.io.pipelines import scaled, split  # saving a learner must not import scikit-learn
+
     scalers, estimator = split(model)
     for scaler in scalers:
         if any(name.endswith("_") for name in vars(scaler)):

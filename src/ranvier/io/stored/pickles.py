@@ -5,7 +5,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from ranvier.io.stored import registry
+from ranvier.io.stored import estimators, registry
 from ranvier.io.stored.versions import FORMAT_VERSION, newer_format, upgrading
 from ranvier.nn.layers.dense import Affine
 from ranvier.pickling import Storable, restore
@@ -49,8 +49,6 @@ def _rebuild(name: str, state: dict[str, Any]) -> Any:
     """Unlike a file, a pickle may hold any attribute of an estimator."""
     if not registry.is_estimator(kind := registry.class_named(name)):
         return registry.rebuild(name, state)
-    from ranvier.io.stored import estimators  # it needs scikit-learn, which a network does not
-
     return estimators.restored(kind, **state)
 
 

@@ -60,12 +60,14 @@ _FAMILIES = {
     "Optimizer": "nn.optimizers nn.classic_rules io.stored.traced",
     "Schedule": "nn.schedules io.stored.traced",
 }
+#: A learner has its estimator's parameters and fitted value, and is stored as that estimator.
+_LEARNERS = {"ClassifierLearner": "TabularClassifier", "RegressorLearner": "TabularRegressor"}
 _RANDOM, _BIT_GENERATORS = ("RandomState", "Generator"), ("MT19937", "PCG64", "PCG64DXSM")
 
 
 def check_model(model: object) -> None:
     """Refuse, by name, what is not a whole model of Ranvier's."""
-    if name_of(type(model)) in ("Network", "Trainer"):
+    if name_of(type(model)) in ("Network", "Trainer") or is_learner(type(model)):
         return
     from ranvier.io import pipelines
 
@@ -171,6 +173,8 @@ def formulas(*families: str) -> Iterator[type]:
 
 
 def name_of(kind: type) -> str | None:
+    if is_learner(kind):
+        return _LEARNERS[kind.__name__]
     name = _STORED_NAMES.get(kind.__name__, kind.__name__)
     return name if name in _HOMES and class_named(name) is kind else _formula_name(kind)
 
@@ -182,7 +186,11 @@ def _formula_name(kind: type) -> str | None:
 
 
 def is_estimator(kind: type) -> bool:
-    return hasattr(kind, "get_params")
+    return hasattr(kind, "get_params") or is_learner(kind)
+
+
+def is_learner(kind: type) -> bool:
+    return kind.__name__ in _LEARNERS and kind.__module__.startswith("ranvier.")
 
 
 def _layer_state(layer: Layer) -> dict[str, Any]:
