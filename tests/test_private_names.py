@@ -7,8 +7,8 @@ from pathlib import Path
 import ranvier as rv
 
 TREES = {path: ast.parse(path.read_text("utf-8")) for path in Path(rv.__file__).parent.rglob("*.py")}
-#: Named tuples' own methods, which are public despite their spelling.
-DOCUMENTED = {"_asdict", "_fields", "_make", "_replace"}
+#: Named tuples' own methods and `os._exit`, which are public despite their spelling.
+DOCUMENTED = {"_asdict", "_exit", "_fields", "_make", "_replace"}
 
 
 def is_private(name):
