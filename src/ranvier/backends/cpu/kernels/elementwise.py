@@ -11,6 +11,8 @@ from ranvier.backends.cpu.vector.values import INT, INT32, Matrix, Value
 from ranvier.compiler.kernels import BucketizeKernel, ElementwiseKernel, ElementwiseVariant, Extent
 from ranvier.ir.hashes import NOISE_RANGE, scramble, unit_noise
 
+_SEARCHES = 4
+
 
 @emits(ElementwiseKernel)
 def elementwise(
@@ -43,14 +45,17 @@ def bucketize(
     code: Builder, span: Span, *, source: Matrix, out: Matrix, width: Value, columns: Matrix, lows: Matrix,
     scales: Matrix,
 ) -> None:  # fmt: skip
-    """A binary search with no branch on the data, so that the searches of many rows overlap."""
+    """A binary search with no branch on the data, for a few rows side by side, as each waits on its own loads."""
     with code.loop(0, width) as column:
         first, bins = columns.row(column)[0], columns.row(column)[1]
-        with code.loop(0, span.size) as row:
-            value, found, left = source.row(row)[column], code.variable(first), code.variable(bins)
+        with code.loop(0, span.size, _SEARCHES) as top:
+            rows = [(top + step).at_most(span.size - 1) for step in range(_SEARCHES)]  # past the end, the last repeats
+            searches, left = [(source.row(row)[column], code.variable(first)) for row in rows], code.variable(bins)
             with code.repeat_while(lambda: left.value > 1):
                 half = left.value >> 1
-                found.value += half & 0 - (lows.first[found.value + half] <= value).to(INT)
+                for value, found in searches:
+                    found.value += half & 0 - (lows.first[found.value + half] <= value).to(INT)
                 left.value -= half
-            share = ((value - lows.first[found.value]) * scales.first[found.value]).at_least(0).at_most(1)
-            out.row(row)[column] = (found.value - first).to(code.real) + share
+            for row, (value, found) in zip(rows, searches, strict=True):
+                share = ((value - lows.first[found.value]) * scales.first[found.value]).at_least(0).at_most(1)
+                out.row(row)[column] = (found.value - first).to(code.real) + share

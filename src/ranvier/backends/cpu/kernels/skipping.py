@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from ranvier.backends.cpu.kernels.registry import Span
 from ranvier.backends.cpu.kernels.tiles import (
+    FULL_STRIP,
     NonFiniteFlag,
     Strip,
     StripReader,
@@ -17,17 +18,15 @@ from ranvier.backends.cpu.kernels.tiles import (
     finish,
     is_worth_prefetching,
     partial_sums,
+    row_strips,
 )
 from ranvier.backends.cpu.vector.builder import Builder
 from ranvier.backends.cpu.vector.values import INT, Matrix, Pointer, Type, Value
-from ranvier.compiler.buffers import LINE
 from ranvier.compiler.kernels import Epilogue
 
 #: A row's mask is two words, and covers so few terms that their strip of `right` stays in the first-level cache.
 _WORD = Type("u", 32)
 _TERMS, _ROWS = 2 * _WORD.bits, 256
-#: A strip of this many vectors keeps the multiply-add units busy. A narrower one takes just as long.
-_FULL_STRIP = 8
 _SAMPLED_VECTORS = 16
 #: Skipping pays below this percentage of non-zeros. Arm loads fewer vectors for each multiply-add, and so needs less.
 _BREAK_EVEN, _BREAK_EVEN_ON_ARM = 68, 40
@@ -51,7 +50,7 @@ def skipping_matmul(
             _note_non_zeros(code, part, count, length, words + half * _ROWS)
         so_far, due = partial_sums(start, out, first), last.equals(terms).choose(epilogue, Epilogue.NONE)
         share = (last - first + count - 1) // count * prefetches.to(INT)
-        for column, vectors in _strips(code, width):
+        for column, vectors in row_strips(code, width):
             strip = replace(right, first=right.row(first) + column)
             with code.loop(0, count) as row:
                 StripReader(code, right).prefetch_terms(Strip(first, last, column, vectors), row * share, share)
@@ -77,9 +76,9 @@ def _has_many_zeros(code: Builder, left: Matrix, rows: Value, terms: Value, widt
             line = left.first.moved(lines * sample // _SAMPLED_VECTORS * stride)
             flags = line.vector((length - code.lanes) * sample // _SAMPLED_VECTORS).differs(0)
             non_zeros.value += code.intrinsic("ctpop", code.bits_of(flags).to(INT))
-    vectors = ((width + (code.lanes - 1)) // code.lanes).at_most(_FULL_STRIP)
+    vectors = ((width + (code.lanes - 1)) // code.lanes).at_most(FULL_STRIP)
     break_even = _BREAK_EVEN_ON_ARM if code.target.is_arm else _BREAK_EVEN
-    return non_zeros.value * (100 * _FULL_STRIP) < vectors * (break_even * _SAMPLED_VECTORS * code.lanes)
+    return non_zeros.value * (100 * FULL_STRIP) < vectors * (break_even * _SAMPLED_VECTORS * code.lanes)
 
 
 def _note_non_zeros(code: Builder, left: Matrix, rows: Value, terms: Value, words: Pointer) -> None:
@@ -103,20 +102,6 @@ def _note_non_zeros(code: Builder, left: Matrix, rows: Value, terms: Value, word
         with code.loop(along, terms) as term:
             mask.value |= left.row(row).moved(term * left.column_stride)[0].differs(0).to(INT) << term
         words[row] = mask.value.to(_WORD)
-
-
-def _strips(code: Builder, width: Value) -> Iterator[tuple[Value, int]]:
-    """Emit the loop over strips of whole cache lines. The last takes all that is left if the registers can hold it."""
-    line = LINE // code.target.vector_bytes
-    sizes = sorted({line, *range(0, 2 * _FULL_STRIP, max(line, 2))} - {0})
-    column, end = code.variable(0), (width + (line * code.lanes - 1)) & -(line * code.lanes)
-    with code.repeat_while(lambda: column.value < end):
-        left = (end - column.value) // code.lanes
-        chosen = (left >= 2 * _FULL_STRIP).choose(_FULL_STRIP, (left > 1).choose(left & -2, left))
-        for vectors in sizes:
-            with code.when(chosen.equals(vectors)):
-                yield column.value, vectors
-        column.value += chosen * code.lanes
 
 
 def _set_bits(code: Builder, word: Value) -> Iterator[Value]:

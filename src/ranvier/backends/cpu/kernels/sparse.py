@@ -1,7 +1,9 @@
 """Kernels for inputs given as (index, value) pairs. A row's pairs lie between its two `bounds`."""
 
+from dataclasses import replace
+
 from ranvier.backends.cpu.kernels.registry import Span, emits
-from ranvier.backends.cpu.kernels.tiles import Tile, strips
+from ranvier.backends.cpu.kernels.tiles import Tile, row_strips, strips
 from ranvier.backends.cpu.vector.builder import Builder
 from ranvier.backends.cpu.vector.values import INT, INT32, Matrix, Value
 from ranvier.compiler.kernels import CumulativeSum, Densify, ListTouched, Locate, SparseGradient, SparseMatMul
@@ -14,10 +16,10 @@ def sparse_matmul(
 ) -> None:  # fmt: skip
     with code.loop(0, span.size) as row:
         low, high = bounds.row(row)[0], bounds.row(row)[1]
-        for column, vectors in strips(code, width):
-            tile = Tile(code, [start.row(row) + column], vectors)
+        for column, vectors in row_strips(code, width):
+            tile, strip = Tile(code, [start.row(row) + column], vectors), replace(weights, first=weights.first + column)
             with code.loop(low, high) as pair:
-                tile.add([values.first + pair], weights.row(indices.first[pair].to(INT)) + column)
+                tile.add([values.first + pair], strip.row(indices.first[pair].to(INT)))
             for total, place in tile.elements([out.row(row) + column]):
                 place[0] = total.value
 

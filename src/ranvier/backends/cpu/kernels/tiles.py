@@ -14,6 +14,8 @@ from ranvier.compiler.kernels import Epilogue
 MultiplyAdd: TypeAlias = Callable[[Value, Value, Value], Value]
 
 _ROW_VECTORS = (8, 4, 2, 1)
+#: One row's strip of this many vectors keeps the multiply-add units busy. A narrower one takes just as long.
+FULL_STRIP = 8
 #: A right operand of this many numbers is worth prefetching: if threads share it, and in any case.
 _SHARED, _FAR = 1 << 9, 1 << 17
 
@@ -76,6 +78,20 @@ def strips(code: Builder, width: Value, sizes: Sequence[int] = _ROW_VECTORS) -> 
         with code.repeat_while(fits):
             yield column.value, vectors
             column.value += vectors * code.lanes
+
+
+def row_strips(code: Builder, width: Value) -> Iterator[tuple[Value, int]]:
+    """Emit the loop over one row's strips, of whole cache lines. The last takes all that the registers can hold."""
+    line = LINE // code.target.vector_bytes
+    sizes = sorted({line, *range(0, 2 * FULL_STRIP, max(line, 2))} - {0})
+    column, end = code.variable(0), (width + (line * code.lanes - 1)) & -(line * code.lanes)
+    with code.repeat_while(lambda: column.value < end):
+        left = (end - column.value) // code.lanes
+        chosen = (left >= 2 * FULL_STRIP).choose(FULL_STRIP, (left > 1).choose(left & -2, left))
+        for vectors in sizes:
+            with code.when(chosen.equals(vectors)):
+                yield column.value, vectors
+        column.value += chosen * code.lanes
 
 
 class Strip(NamedTuple):
