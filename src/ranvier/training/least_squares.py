@@ -25,6 +25,8 @@ from ranvier.training.solver import FullGradient, Problem
 
 #: The Jacobian is made this many rows at a time.
 _BLOCK = 500
+#: LAPACK inverts a triangle of up to this size slowly. Solving for so many columns of the inverse at a time is quicker.
+_LARGEST_IN_PANELS, _PANEL = 400, 64
 
 
 class _Columns(NamedTuple):
@@ -168,8 +170,7 @@ class LeastSquares:
         factor = self._factor(diagonal)
         if factor is None:
             return math.nan
-        inverse, _ = lapack.dtrtri(factor, lower=True, overwrite_c=True)
-        return len(diagonal) - float(np.einsum("ij,ij->j", inverse, inverse) @ diagonal)
+        return len(diagonal) - float(_inverse_diagonal(factor) @ diagonal)
 
     def _jacobian_blocks(self, residual: int) -> Iterator[Array]:
         """One residual's rows of J, transposed. Each is one row's term of the gradient's sum of outer products."""
@@ -217,6 +218,18 @@ class LeastSquares:
     def _try(self, point: Array) -> None:
         # A point is judged as the network would hold it.
         self._storage[self._linear.trial_places] = point.astype(self._network.dtype)
+
+
+def _inverse_diagonal(factor: Array) -> Array:
+    """That of (L Lᵀ)⁻¹, from the lower triangle L, which it may overwrite."""
+    if (size := len(factor)) > _LARGEST_IN_PANELS:
+        panels = [lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]]
+    else:
+        panels = [
+            blas.dtrsm(1, factor[at:, at:], np.eye(size - at, min(_PANEL, size - at), order="F"), lower=True)
+            for at in range(0, size, _PANEL)
+        ]
+    return np.concatenate([np.einsum("ij,ij->j", panel, panel) for panel in panels])
 
 
 def _columns_of(parameter: Node, gradient: Node, seed: Node) -> _Columns:
