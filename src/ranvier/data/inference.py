@@ -286,9 +286,8 @@ def _why_codes(counts: Mapping[Any, int]) -> str:
     texts = [str(cell) for cell in counts if isinstance(cell, str) or abs(cell) < 10**300]
     if any(len(text) > 3 and text[0] == "0" and text.strip("0") for text in texts):
         return "digits with leading zeros"
-    is_lossy = 2 * len(texts) <= sum(counts.values()) and len(set(map(float, texts))) < len(
-        {t.lstrip("0") for t in texts}
-    )
+    do_repeat = 2 * len(texts) <= sum(counts.values())
+    is_lossy = do_repeat and len(set(map(float, texts))) < len({text.lstrip("0") for text in texts})
     return "whole numbers that are too long to tell apart as quantities" * is_lossy
 
 
@@ -309,9 +308,8 @@ def _counts_rows(column: Column, values: Any, hints: Hints) -> bool:
     format, is_named = column.format, bool(_IDENTIFIER_NAME.search(column.name))
     if not isinstance(format, NumberFormat) or not format.whole or format.unit or column.name in hints.kinds:
         return False
-    if (column.name in hints.counters and not is_named) or len(np.unique(values[:_HEAD_ROWS])) < 0.2 * len(
-        values[:_HEAD_ROWS]
-    ):
+    head = values[:_HEAD_ROWS]
+    if (column.name in hints.counters and not is_named) or len(np.unique(head)) < 0.2 * len(head):
         return False
     distinct = np.unique(values[np.abs(values) < 2**53].astype(np.float64))
     if len(values) < 20:

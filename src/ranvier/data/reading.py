@@ -274,6 +274,5 @@ class Reading:
     @cached_property
     def _plain_and_others(self) -> tuple[list[int], list[int]]:
         is_plain = [self.columns[index].is_plain for index in self.used]
-        return [row for row, flag in enumerate(is_plain) if flag], [
-            row for row, flag in enumerate(is_plain) if not flag
-        ]
+        rows = range(len(is_plain))
+        return [row for row in rows if is_plain[row]], [row for row in rows if not is_plain[row]]

@@ -318,9 +318,8 @@ def _without_column(table: Table, column: str, argument: str) -> tuple[Table, Ar
     cells = table.cells(index, typed=False)
     if (is_empty := cells.spread(np.array([not as_text(cell) for cell in cells.objects]))).any():
         raise ValueError(f"{column!r} is missing in row {is_empty.argmax()}. Every row needs a query id.")
-    return table.select([at for at in range(len(table.names)) if at != index]), cells.spread(
-        np.fromiter(cells.objects, object)
-    )
+    rest = table.select([at for at in range(len(table.names)) if at != index])
+    return rest, cells.spread(np.fromiter(cells.objects, object))
 
 
 def _part(whole: Judgements, rows: Indices, **options: Any) -> Judgements:

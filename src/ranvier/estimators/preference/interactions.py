@@ -13,8 +13,8 @@ from ranvier.data.encoding import Encoding
 from ranvier.data.reading import Reading
 from ranvier.data.steps import Coded, InputStep
 from ranvier.estimators.preference.additive import Additive, fit_additive
+from ranvier.estimators.preference.answered_items import AnsweredItems
 from ranvier.estimators.preference.comparisons import Comparisons
-from ranvier.estimators.preference.evidence import AnsweredItems
 from ranvier.estimators.tabular.ensemble import Ensemble
 from ranvier.estimators.tabular.member import Candidate, Task
 from ranvier.estimators.tabular.recipe import Recipe
@@ -51,7 +51,7 @@ class Blend(NamedTuple):
 
 
 def fit_interactions(
-    encoding: Encoding, inputs: Any, evidence: AnsweredItems, additive: Additive,
+    encoding: Encoding, inputs: Any, answered: AnsweredItems, additive: Additive,
     comparisons: Comparisons, random: np.random.Generator, n_jobs: int, n_threads: int,
 ) -> Blend:  # fmt: skip
     """Each member leaves out some items with all their comparisons, since recalling seen items proves nothing."""
@@ -77,7 +77,7 @@ def fit_interactions(
     ensemble.train(random, np.inf, n_jobs, n_threads)
     ensemble.settle()
     deep = ensemble.held_outputs()[1].reshape(-1, 2) @ [1, -1]
-    plain, (sampled, basis, sample) = [], evidence
+    plain, (sampled, basis, sample) = [], answered
     for bucket, mask in masks.items():
         others = sample.among(buckets[sampled] != bucket)
         weights = fit_additive(basis, others, additive).weights

@@ -15,8 +15,8 @@ from ranvier.data.table import Table
 from ranvier.estimators.arguments import generator
 from ranvier.estimators.immutable import fitted_attribute
 from ranvier.estimators.preference.additive import Additive, Basis, first_variances, fit_additive, posterior_about
+from ranvier.estimators.preference.answered_items import AnsweredItems
 from ranvier.estimators.preference.comparisons import Comparisons, Observations
-from ranvier.estimators.preference.evidence import AnsweredItems
 from ranvier.estimators.preference.fitted import Answers, FittedPreference
 from ranvier.estimators.preference.interactions import Blend, fit_interactions, rehearsed, widened
 from ranvier.estimators.preference.items import Items, as_table
@@ -335,7 +335,7 @@ class PreferenceModel(TabularModel):
             carried = widened(old.encoding, encoding)
             encoding, is_due = carried or encoding, carried is None
         inputs, random = encoding.apply(values), np.random.default_rng([known.seed, count])
-        evidence = _, basis, sample = AnsweredItems.of(encoding, inputs, observations, known.seed)
+        answered = _, basis, sample = AnsweredItems.of(encoding, inputs, observations, known.seed)
         is_warm = old and encoding.inputs == old.encoding.inputs
         start = known.additive_weights if is_warm else np.zeros(basis.features.shape[1])
         with one_thread():
@@ -344,7 +344,7 @@ class PreferenceModel(TabularModel):
                 blend = Blend(())
             elif is_due:
                 blend = fit_interactions(
-                    encoding, inputs, evidence, additive, comparisons, random, self._jobs(), self._threads()
+                    encoding, inputs, answered, additive, comparisons, random, self._jobs(), self._threads()
                 )
             elif old and blend.networks:
                 readings = old.reading, reading

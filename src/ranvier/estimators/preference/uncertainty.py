@@ -11,8 +11,8 @@ from ranvier.data.cells import Floats
 from ranvier.data.remarks import Remarks
 from ranvier.data.table import Table
 from ranvier.estimators.preference.additive import Additive, Basis, posterior_about
+from ranvier.estimators.preference.answered_items import AnsweredItems
 from ranvier.estimators.preference.comparisons import Observations
-from ranvier.estimators.preference.evidence import AnsweredItems
 from ranvier.estimators.preference.items import Items
 from ranvier.estimators.tabular.fitted import Fitted
 from ranvier.nn.network import Network

@@ -13,9 +13,8 @@ from ranvier.data.table import Table, exact_array, is_labelled
 from ranvier.estimators.arguments import read_weights, refusing_huge_integers
 from ranvier.estimators.surrogate.samples import Samples
 from ranvier.estimators.tabular.labelled import target_array
+from ranvier.ir.graph import DOUBLE
 from ranvier.labels import require_same_order
-
-_FLOAT = np.dtype(np.float64)
 
 
 def read_samples(
@@ -28,10 +27,10 @@ def read_samples(
         reading = Reading(tuple(Column(name, "number") for name in table.names), named=True)
         X, y = np.transpose(reading.read(table)), y if y is None else target_array(y, names, len(table), "y")
     with refusing_huge_integers():
-        X, y = check_X_y(*map(_unmasked, (X, y)), dtype=_FLOAT, multi_output=True, y_numeric=True, estimator=estimator)
+        X, y = check_X_y(*map(_unmasked, (X, y)), dtype=DOUBLE, multi_output=True, y_numeric=True, estimator=estimator)
     if table is None:
         reading = Reading(tuple(Column(name, "number") for name in Table.of(X).names), named=False)
-    Y, weights = as_numbers(y, "y").astype(_FLOAT).reshape(len(X), -1), read_weights(sample_weight, len(X))
+    Y, weights = as_numbers(y, "y").astype(DOUBLE).reshape(len(X), -1), read_weights(sample_weight, len(X))
     if jacobian is not None:
         jacobian = _read_jacobian(estimator, reading, jacobian, (*Y.shape, X.shape[1]))
     return Samples(X, Y, weights, jacobian).take(weights > 0), reading, y.ndim == 1
@@ -47,9 +46,9 @@ def read_validation(
         raise ValueError("Pass both X_val and y_val, or neither.")
     require_same_order({"X_val": X_val, "y_val": y_val})
     X, Y = training.inputs, training.targets
-    inputs = check_array(read_inputs(estimator, reading, X_val), dtype=_FLOAT, input_name="X_val")
+    inputs = check_array(read_inputs(estimator, reading, X_val), dtype=DOUBLE, input_name="X_val")
     targets = target_array(y_val, names, len(inputs), "y_val")
-    targets = check_array(targets, dtype=_FLOAT, ensure_2d=False, input_name="y_val")
+    targets = check_array(targets, dtype=DOUBLE, ensure_2d=False, input_name="y_val")
     targets = as_rows(targets, "y_val", len(inputs), Y.shape[1])
     copies = repeated_rows(np.vstack([X, inputs]), np.vstack([Y, targets]), range(X.shape[1]))
     is_new = np.ones(len(inputs), bool) if copies is None else ~np.isin(copies[len(X) :], copies[: len(X)])
@@ -73,12 +72,12 @@ def read_inputs(estimator: Any, reading: Reading, X: Any) -> Array:
         return plain
     with refusing_huge_integers():
         if not is_labelled(X):
-            X = check_array(_unmasked(X), dtype=_FLOAT, estimator=estimator, input_name="X")
-        return np.asarray(reading.read(X, type(estimator).__name__), _FLOAT).T
+            X = check_array(_unmasked(X), dtype=DOUBLE, estimator=estimator, input_name="X")
+        return np.asarray(reading.read(X, type(estimator).__name__), DOUBLE).T
 
 
 def read_bounds(bounds: Any, inputs: int) -> Array:
-    box = as_numbers(bounds, "bounds").astype(_FLOAT)
+    box = as_numbers(bounds, "bounds").astype(DOUBLE)
     if box.shape != (inputs, 2):
         raise ValueError(f"bounds needs a (low, high) pair for each input: shape ({inputs}, 2), not {box.shape}.")
     if len(wrong := np.flatnonzero(~(np.isfinite(box).all(axis=1) & (box[:, 0] <= box[:, 1])))):
@@ -90,7 +89,7 @@ def _read_jacobian(estimator: Any, reading: Reading, jacobian: Any, shape: tuple
     if reading.named and is_labelled(jacobian):
         jacobian = read_inputs(estimator, reading, jacobian)
     with refusing_huge_integers():
-        values = as_numbers(_unmasked(jacobian), "jacobian").astype(_FLOAT)
+        values = as_numbers(_unmasked(jacobian), "jacobian").astype(DOUBLE)
     if values.shape != shape and not (shape[1] == 1 and values.shape == shape[::2]):
         raise ValueError(f"jacobian must have the shape (rows, outputs, inputs), here {shape}, not {values.shape}.")
     if np.isinf(values).any():

@@ -13,7 +13,7 @@ from ranvier.data.cells import Floats
 from ranvier.estimators.immutable import Immutable
 from ranvier.estimators.surrogate.warps import warp
 
-Kernel = Literal["gaussian", "matern"]
+RadialKernel = Literal["gaussian", "matern"]
 #: The additive path is a sum of sin(frequency × (input + `SINE_SHIFT`)). The shift frees it at the ends of the range.
 FREQUENCIES, SINE_SHIFT = np.pi / 2 * np.arange(1, 17), 0.5
 #: Added to each variance, as a share of the largest, to outweigh rounding.
@@ -87,7 +87,7 @@ class Covariance(Immutable):
     All variances are relative to the radial kernel's.
     """
 
-    kernel: Kernel
+    kernel: RadialKernel
     #: For each input: the inverse of its squared length scale, and its warp.
     precisions: Floats
     bends: Floats
@@ -143,7 +143,7 @@ def sines(points: Array) -> Array:
     return np.sin((points[:, :, None] + SINE_SHIFT) * FREQUENCIES).reshape(len(points), -1)
 
 
-def _kernel_and_slope(kernel: Kernel, squares: Array) -> tuple[Array, Array]:
+def _kernel_and_slope(kernel: RadialKernel, squares: Array) -> tuple[Array, Array]:
     """The units of `RadialBasis`, with the derivative that the evidence's gradient needs."""
     if kernel == "gaussian":
         values = np.exp(np.maximum(-0.5 * squares, _LEAST_EXPONENT))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ranvier.arrays import Array
-from ranvier.estimators.surrogate.covariance import FREQUENCIES, Covariance, Design, Kernel
+from ranvier.estimators.surrogate.covariance import FREQUENCIES, Covariance, Design, RadialKernel
 from ranvier.estimators.surrogate.warps import MOST_BEND, Warped, warp_with_derivatives
 
 #: How the logarithm of a sine's variance falls with its frequency, for a decay of 1.
@@ -18,7 +18,7 @@ _MOST_ADDITIVE_INPUTS = 32
 class Hypothesis(NamedTuple):
     """A kind of function. It sets the priors of the hyperparameters."""
 
-    kernel: Kernel
+    kernel: RadialKernel
     is_additive: bool
     #: Whether the warps are expected to be logarithms, and not the identity.
     is_logarithmic: bool
@@ -121,9 +121,8 @@ class Evidence:
         additive = np.exp(part["additive"][:, None] - np.exp(part["decay"]) * _FALL).ravel()
         linear, noises = np.exp(part["linear"]).item(), np.exp(part["noise"]).tolist()
         precisions = np.exp(part["precisions"])
-        return Covariance(self.hypothesis.kernel, precisions, part["bends"], linear, additive, *noises), part[
-            "output_bend"
-        ]
+        covariance = Covariance(self.hypothesis.kernel, precisions, part["bends"], linear, additive, *noises)
+        return covariance, part["output_bend"]
 
     def __call__(self, vector: Array) -> tuple[float, Array]:
         """The negative logarithms of the evidence for each output and of the prior, and their gradient."""

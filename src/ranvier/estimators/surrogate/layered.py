@@ -198,15 +198,15 @@ def _affordable(
 
 
 def _train(trainer: Trainer, settings: LayeredSettings, training: Samples, validation: Samples, seconds: float) -> None:
-    pace, is_validated = 1 if settings.solver == "lm" else _LBFGS_ITERATIONS, len(validation.inputs) > 0
+    factor, is_validated = 1 if settings.solver == "lm" else _LBFGS_ITERATIONS, len(validation.inputs) > 0
     trainer.fit(
         training.inputs,
         training.targets,
-        pace * settings.max_iter,
+        factor * settings.max_iter,
         sample_weight=training.weights,
         jacobian=training.jacobian,
         validation=validation[:3] if is_validated else None,
-        patience=pace * settings.patience if is_validated else None,
+        patience=factor * settings.patience if is_validated else None,
         target_loss=settings.tol**2 / 2,
         time_limit=seconds if seconds < math.inf else None,
         progress=settings.verbose,

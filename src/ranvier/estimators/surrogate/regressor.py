@@ -20,12 +20,12 @@ from ranvier.estimators.surrogate.arguments import read_bounds, read_inputs, rea
 from ranvier.estimators.surrogate.fitted import FittedSurrogate
 from ranvier.estimators.surrogate.layered import LayeredSettings
 from ranvier.estimators.tabular.labelled import target_array, target_names
+from ranvier.ir.graph import DOUBLE
 from ranvier.labels import require_same_order
 from ranvier.nn.network import Network
 from ranvier.pickling import Storable
 from ranvier.training.blas import one_thread
 
-_FLOAT = np.dtype(np.float64)
 _SOLVERS = {name: name for name in ("auto", "evidence", "lm", "lbfgs")}
 _GOALS = {"explore": 0, "minimize": 1, "maximize": -1}
 
@@ -286,7 +286,7 @@ class SurrogateRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, Storab
         (2.25, [3.0])
         """
         fitted, point = self._fitted(), x
-        if type(x) is not np.ndarray or x.dtype != _FLOAT:
+        if type(x) is not np.ndarray or x.dtype != DOUBLE:
             point = read_inputs(self, fitted.reading, [x])[0] if is_labelled([x]) else as_numbers(x, "A point")
         if point.shape != fitted.input_center.shape:
             raise ValueError(f"A point is a vector of {len(fitted.input_center)} inputs, not of shape {point.shape}.")

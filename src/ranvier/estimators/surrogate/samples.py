@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ranvier.arrays import Array
+from ranvier.metrics.outcomes import root_mean_square
 
 
 class Samples(NamedTuple):
@@ -19,10 +20,7 @@ class Samples(NamedTuple):
 
     def root_mean_square(self, errors: Array) -> Array:
         """Of each output's errors on these rows; NaN if there are no rows."""
-        if not len(errors):
-            return np.full(errors.shape[1], np.nan)
-        size = divisor(abs(errors).max(axis=0))  # so that the squares neither overflow nor vanish
-        return np.asarray(size * np.sqrt(np.average((errors / size) ** 2, axis=0, weights=self.weights)))
+        return root_mean_square(errors, self.weights) if len(errors) else np.full(errors.shape[1], np.nan)
 
     def merged(self) -> tuple[Self, Array]:
         """One weighted mean for each distinct point; and the place of each row among those."""
