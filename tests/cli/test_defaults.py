@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ranvier as rv
+from ranvier.estimators.tabular.regressor import RegressorLearner
 
 QUICK = "--layers 4 --quality fast -o m.rvn --json"
 RANDOM = np.random.default_rng(0)
@@ -141,22 +142,22 @@ def test_training_data_is_safe_even_with_a_column_called_prediction(ranvier, hou
 
 
 def test_ctrl_c_between_training_and_saving_loses_nothing(ranvier, monkeypatch):
-    def fit_and_press(self, *given, fit=rv.TabularRegressor.fit, **options):
+    def fit_and_press(self, *given, fit=RegressorLearner.fit, **options):
         fit(self, *given, **options)
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(rv.TabularRegressor, "fit", fit_and_press)
+    monkeypatch.setattr(RegressorLearner, "fit", fit_and_press)
     assert "Saved m.rvn" in ranvier(f"train houses.csv -t price {QUICK}", code=130).stderr
     assert ranvier("info m.rvn --json").json["metrics"]["r2"] > 0.5
 
 
 def test_a_model_whose_folder_vanished_is_saved_elsewhere(ranvier, monkeypatch):
-    def fit_and_remove(self, *given, fit=rv.TabularRegressor.fit, **options):
+    def fit_and_remove(self, *given, fit=RegressorLearner.fit, **options):
         fit(self, *given, **options)
         Path("models").rmdir()
 
     Path("models").mkdir()
-    monkeypatch.setattr(rv.TabularRegressor, "fit", fit_and_remove)
+    monkeypatch.setattr(RegressorLearner, "fit", fit_and_remove)
     assert "m-rescued.rvn" in ranvier("train houses.csv -t price --layers 4 -o models/m.rvn", code=1).stderr
     assert rv.load("m-rescued.rvn").n_features_in_ == 6
 

@@ -31,6 +31,7 @@ from ranvier.data.files.layout import is_year
 from ranvier.data.inference import infer_column
 from ranvier.data.reading import Column, Reading
 from ranvier.data.remarks import DataWarning, Remarks, shown
+from ranvier.data.table import Table
 from ranvier.estimators.tabular.regressor import RegressorLearner
 from ranvier.metrics.outcomes import Outcome
 
@@ -86,14 +87,33 @@ class _Training:
     """A file's rows, and the estimator that is to learn from them."""
 
     def __init__(self, file: TableFile, flags: TrainFlags, earlier: Model | None) -> None:
-        roles = Roles.of(file, flags)
-        names, count, remarks = file.names, len(roles.targets), Remarks()
+        self.file, self.flags, remarks = file, flags, Remarks()
+        table = self._read(earlier, remarks)
+        task, reason = self._choose_task(table, remarks)
+        roles, targets = self.roles, [column.name for column in self.required[: len(self.roles.targets)]]
+        self.X = replace(table.select(range(len(roles.required), len(table.names))), orders=roles.orders(file))
+        self.scored, self.arguments = self.X, self._arguments()
+        labels = self.arguments["y"][targets[0]]
+        counts = dict(sorted(Counter(labels.tolist()).items())) if task == "classification" else {}
+        self.origin = self._origin(labels, list(counts), earlier)
+        self.summary = Summary(task, targets, reason, data=Path(file.name).name, rows=len(table))
+        self.summary.skipped, self.summary.notes = dict(file.skipped), file.notes + remarks.lines()
+        if earlier:
+            self.estimator = continued_estimator(flags)
+            self.summary.notes.append(f"Goes on from {Path(flags.warm_start or '').name}")
+        else:
+            self.estimator = self._estimator(task, positive_class(flags, counts))
+
+    def _read(self, earlier: Model | None, remarks: Remarks) -> Table:
+        """The usable rows. This also settles the columns' `roles`, the `required` ones, and their values, `truth`."""
+        file, roles = self.file, Roles.of(self.file, self.flags)
+        names, count = file.names, len(roles.targets)
         if earlier:
             (roles, table), self.required = read_as_before(earlier, file, roles), list(earlier.targets)
         else:
             table = file.read([*roles.required, *roles.inputs], roles.hints, roles.texts)
             self.required = [infer_target(table, place, roles.hints) for place in range(count)]
-        self.file, self.flags, self.roles = file, flags, roles
+        self.roles = roles
         for place, index in enumerate(roles.required[count:], count):
             is_read = index in (roles.time, roles.weight)
             self.required.append(infer_column(table, place, roles.hints)[0] if is_read else identifier(names[index]))
@@ -105,42 +125,38 @@ class _Training:
         if len(table) < _FEWEST_ROWS:
             left_out = f" (left out: {counted(file.skipped)})" * bool(file.skipped)
             raise ValueError(f"{file.name} has {len(table)} usable rows{left_out}. Training needs {_FEWEST_ROWS}.")
-        first, cells = self.required[0], table.cells(0)
+        return table
+
+    def _choose_task(self, table: Table, remarks: Remarks) -> tuple[str, str]:
+        """The task and the reason for it. A target of numbers that turn out to be classes is read again as such."""
+        roles, flags, first, cells = self.roles, self.flags, self.required[0], table.cells(0)
         classes = as_classes(first, cells) if first.kind == "number" and roles.targets[0] in roles.texts else first
         asked = "ranking" if roles.query is not None else "regression" if flags.means_regression else flags.task
-        task, reason = choose_task(asked, self.required[:count], self.truth[0], classes)
+        task, reason = choose_task(asked, self.required[: len(roles.targets)], self.truth[0], classes)
         if task == "classification" and classes is not first:
-            self.required[0], self.truth[0] = classes, complete_rows(file, table, [classes], remarks, 0)[1][0]
-        self.X = replace(table.select(range(len(roles.required), len(table.names))), orders=roles.orders(file))
-        self.arguments: dict[str, Any] = {"y": self._y(self.truth)}
+            self.required[0], self.truth[0] = classes, complete_rows(self.file, table, [classes], remarks, 0)[1][0]
+        return task, reason
+
+    def _arguments(self) -> dict[str, Any]:
+        """Those of `fit`, but for X."""
+        roles, arguments = self.roles, dict[str, Any](y=self._y(self.truth))
         if (weights := self._weights()) is not None:
-            self.arguments["sample_weight"] = weights
+            arguments["sample_weight"] = weights
         for argument, at in (("qid", roles.query), ("groups", roles.group), ("time", roles.time)):
             if at is not None:
-                self.arguments[argument] = names[at] if at in roles.inputs else self.truth[-1]
-        counts = (
-            dict(sorted(Counter(self.arguments["y"][first.name].tolist()).items())) if task == "classification" else {}
-        )
-        usual = _shares(self.arguments["y"][first.name], list(counts), weights) if counts else []
-        usual = usual or [float(np.average(values, weights=weights)) for values in self.truth[:count]]
-        query, document, weight = (None if i is None else names[i] for i in (roles.query, roles.document, roles.weight))
-        self.origin = Origin(file.has_header, query, document, file.features, usual, weight)
-        if earlier:  # the new rows may lack a class
-            is_whole = len(usual) == len(earlier.origin.usual or ())
-            self.origin = replace(earlier.origin, usual=usual if is_whole else earlier.origin.usual, weight=weight)
-        self.scored = self.X
-        self.summary = Summary(task, [column.name for column in self.required[:count]], reason)
-        self.summary.data, self.summary.rows, self.summary.skipped = (
-            Path(file.name).name,
-            len(table),
-            dict(file.skipped),
-        )
-        self.summary.notes = file.notes + remarks.lines()
-        if earlier:
-            self.estimator = continued_estimator(flags)
-            self.summary.notes.append(f"Goes on from {Path(flags.warm_start or '').name}")
-        else:
-            self.estimator = self._estimator(task, positive_class(flags, counts))
+                arguments[argument] = self.file.names[at] if at in roles.inputs else self.truth[-1]
+        return arguments
+
+    def _origin(self, labels: Array, classes: list[Any], earlier: Model | None) -> Origin:
+        file, roles, weights = self.file, self.roles, self.arguments.get("sample_weight")
+        usual = _shares(labels, classes, weights) if classes else []
+        usual = usual or [float(np.average(values, weights=weights)) for values in self.truth[: len(roles.targets)]]
+        places = roles.query, roles.document, roles.weight
+        query, document, weight = (None if at is None else file.names[at] for at in places)
+        if not earlier:
+            return Origin(file.has_header, query, document, file.features, usual, weight)
+        is_whole = len(usual) == len(earlier.origin.usual or ())  # the new rows may lack a class
+        return replace(earlier.origin, usual=usual if is_whole else earlier.origin.usual, weight=weight)
 
     def validate_on(self, file: TableFile) -> None:
         """Score this file's rows in place of held-out ones."""
@@ -153,14 +169,13 @@ class _Training:
         )
         if not len(table):
             raise ValueError(f"{file.name} has no usable rows (left out: {counted(file.skipped)}).")
-        self.summary.notes += [f"Left out of {file.name}: {counted(file.skipped)}"] * bool(
-            file.skipped
-        ) + remarks.lines()
+        left_out = [f"Left out of {file.name}: {counted(file.skipped)}"] if file.skipped else []
+        self.summary.notes += left_out + remarks.lines()
         self.scored = replace(table.select(range(len(indexes), len(table.names))), names=self.X.names)
         weights = [] if self.roles.weight is None else [self._weights()]
-        self.arguments |= {"validation": (self.scored, self._y(self.truth), *weights)} | (
-            {"qid_val": self.truth[-1]} if self.origin.query else {}
-        )
+        self.arguments["validation"] = self.scored, self._y(self.truth), *weights
+        if self.origin.query:
+            self.arguments["qid_val"] = self.truth[-1]
 
     def fit(self) -> None:
         with progress("Training") as update, warnings.catch_warnings(record=True) as caught:
@@ -240,10 +255,8 @@ class _Training:
         roles, inputs = self.roles, {column.name: column for column in model.reading.columns}
         others = {getattr(roles, role): (role, "") for role in ("time", "group", "query", "document", "weight")}
         for index, column in zip(roles.targets, self.required, strict=False):
-            others[index] = (
-                "target",
-                column.reason or "; ".join(filter(None, getattr(column.format, "details", list)())),
-            )
+            details: list[str] = getattr(column.format, "details", list)()
+            others[index] = "target", column.reason or "; ".join(filter(None, details))
         for index, name in enumerate(self.file.names):
             why = "it has no name, and numbers the rows" if index in roles.row_numbers else "as asked"
             kind, reason = (

@@ -17,7 +17,7 @@ from ranvier.cli.report.markup import section, table, text
 from ranvier.cli.report.sample import Sample
 from ranvier.cli.report.thresholds import threshold_sections
 from ranvier.estimators.tabular.fitted import Fitted, FittedRegressor, LearningCurve
-from ranvier.metrics import Judgements
+from ranvier.metrics import Judgements, Queries
 from ranvier.metrics.outcomes import ClassificationOutcome, Outcome, RankingOutcome, RegressionOutcome
 
 _MOST_DOTS = 1500
@@ -133,7 +133,7 @@ def _confusion(outcome: ClassificationOutcome, classes: Sequence[str]) -> str:
 
 def _depth(outcome: RankingOutcome) -> str:
     depths, lines = (1, 2, 3, 5, 10, 20), []
-    queries = Judgements(outcome.actual, outcome.queries).queries
+    queries = Queries(outcome.queries)
     for depth in depths:
         judged = Judgements(outcome.actual, queries, k=depth)
         lines.append([judged.mean(judged.ndcg(scores)) for scores in (outcome.predicted, 0 * outcome.predicted)])

@@ -1,7 +1,6 @@
 """Delimited text. DuckDB parses it a piece at a time, and every line is accounted for."""
 
 import csv
-import io
 import re
 import secrets
 from collections import Counter
@@ -47,7 +46,7 @@ class DelimitedFile(TableFile):
         with text() as file:
             skipped, head = self._preamble(file)
             head += file.read(1 << 20) + self._line(file)
-        if not head.strip():
+        if not head or head.isspace():
             raise ValueError(f"{name} is empty.")
         self.separator, self._escape = self._sniff(head)
         self._delimiter = "\t" if self.separator == _SPACES else self.separator
@@ -115,7 +114,7 @@ class DelimitedFile(TableFile):
         if separator := self.options.separator or (told and told[1]):
             return separator, escape
         unquoted = _QUOTED.sub("0", head[: 1 << 18]).split("\n")
-        lines = [line for line in unquoted[:-1] or unquoted if line.strip()][:100] or [""]
+        lines = list(islice(filter(str.strip, unquoted[:-1] or unquoted), 100)) or [""]
         lines = [line for line in lines if not COMMENT.match(line)] or lines
         if list(map(fold, self.options.names)) == [fold(lines[0])] and all(map(is_value, lines[1:])):
             # One column has no separator to show, and its commas are within numbers.
@@ -264,7 +263,8 @@ class DelimitedFile(TableFile):
     def _records(self, text: str) -> Iterator[tuple[int, list[str]]]:
         """Each record's first line, from 1, and its cells."""
         escape = None if self._escape == '"' else self._escape
-        reader = csv.reader(io.StringIO(text), delimiter=self._delimiter, escapechar=escape, skipinitialspace=True)
+        lines = (match[0] for match in re.finditer(r".*\n|.+", text))  # most callers want only the first
+        reader = csv.reader(lines, delimiter=self._delimiter, escapechar=escape, skipinitialspace=True)
         line = 1
         for row in reader:
             yield line, row

@@ -7,7 +7,6 @@ from scipy import sparse
 
 from ranvier.data.cells import Floats
 from ranvier.data.encoding import Binning, Encoding
-from ranvier.estimators.tabular.calibration import calibrated_head
 from ranvier.estimators.tabular.member import Candidate, Task
 from ranvier.estimators.tabular.ridge import MOST_DIRECT, Ridge, fit_ridge
 from ranvier.estimators.tabular.splits import Fold
@@ -42,6 +41,9 @@ def fit_linear(candidate: Candidate, task: Task, folds: list[Fold], deadline: fl
     scale, shift = np.ones(len(rates)), np.zeros(len(rates))
     if is_classes:
         scale, held = 1 / np.maximum(rates, _RAREST), np.concatenate([fold.held for fold in folds])
+        # A regression need not wait for SciPy's optimisers to be imported.
+        from ranvier.estimators.tabular.calibration import calibrated_head
+
         head = calibrated_head(scale * ridge.held, task.targets[rows[held]], weights[held], True, deadline, looseness=6)
         scale, shift = scale * head.scale, np.array(head.shift)
     pairs = zip(ridge.coefficients * scale, ridge.intercepts * scale + shift, strict=True)
