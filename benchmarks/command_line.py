@@ -1,21 +1,16 @@
-"""The command line: start-up, reading and writing beside the reader library alone, and memory on a large file.
-
-python -m benchmarks.command_line [start] [tables] [memory]
-"""
+"""The command line: start-up, reading and writing beside the reader library alone, and memory on a large file."""
 
 import os
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
-from time import perf_counter
+from functools import partial
 
 import duckdb
 import numpy as np
 import openpyxl
 from python_calamine import CalamineWorkbook
 
-from benchmarks.timing import describe_machine, print_table, side_by_side
+from benchmarks.data import scratch
+from benchmarks.timing import python, ratio, run_parts, side_by_side
 from ranvier.data.files import open_table, table_writer
 from ranvier.data.inference import Hints, fit_reading
 
@@ -25,10 +20,20 @@ MIXED = """SELECT 'C' || lpad(i::VARCHAR, 9, '0') AS id, DATE '2020-01-01' + (i 
     round(random() * 1000, 2) AS e, round(random(), 5) AS f, (random() * 90)::INT AS g,
     round(hash(i) % 50 + random() * 50, 1) AS y FROM range({}) AS rows(i)"""
 WIDE = "SELECT " + ", ".join(f"round(random(), 4) AS x{i}" for i in range(200)) + " FROM range({})"
+FILES = {
+    "mixed.csv": (MIXED, 1_000_000), "wide.csv": (WIDE, 60_000), "mixed.parquet": (MIXED, 1_000_000),
+    "mixed.xlsx": (MIXED, 20_000),
+}  # fmt: skip
+#: A child's peak memory starts from its parent's size, so a small process in between does the measuring.
+MEASURE = """
+import resource, subprocess, sys, timeit
+seconds = timeit.timeit(lambda: subprocess.run(sys.argv[1:], check=True, capture_output=True), number=1)
+print(seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
 
 
-def make(path, query, rows):
-    if path.suffix == ".xlsx":
+def make(name, query, rows):
+    if (path := scratch(name)).suffix == ".xlsx":
         book, table = openpyxl.Workbook(write_only=True), duckdb.sql(query.format(rows))
         sheet = book.create_sheet()
         for row in [table.columns, *table.fetchall()]:
@@ -37,26 +42,6 @@ def make(path, query, rows):
     else:
         duckdb.sql(f"COPY ({query.format(rows)}) TO '{path}'")
     return path
-
-
-def ranvier(*arguments):
-    """A command's seconds and peak memory in MB."""
-    # A child's peak starts from its parent's size, so a small process in between does the measuring.
-    measure = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    begin = perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", measure, sys.executable, "-m", "ranvier", *arguments])
-    return perf_counter() - begin, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
-def start(_):
-    def run(*arguments):
-        return lambda: subprocess.run([sys.executable, "-m", "ranvier", *arguments], check=True, capture_output=True)
-
-    times = side_by_side({"--help": run("--help"), "train --help": run("train", "--help"), "demo": run("demo")})
-    print_table(["Command", "Seconds"], times.items())
 
 
 def read_whole(path):
@@ -86,39 +71,34 @@ def library_pass_through(path, output):
         connection.execute(f"COPY result TO '{output}'")
 
 
-def compare(path, output):
-    reading = read_whole(path)
-    jobs = {"Read for training": (lambda: read_whole(path), lambda: library_read(path))}
-    if path.suffix != ".xlsx":
-        jobs["Read in batches and write"] = (
-            lambda: pass_through(path, reading, output),
-            lambda: library_pass_through(path, output),
-        )
-    for job, pair in jobs.items():
-        ours, library = side_by_side(dict(enumerate(pair)), rounds=2).values()
-        yield path.name, path.stat().st_size / 1e6, job, ours, library, ours / library
+def start(turns=5):
+    """Whole processes."""
+    times = side_by_side({command: partial(python, "-m", "ranvier", command) for command in ("--help", "demo")}, turns)
+    return ({"Command": command, "Seconds": seconds} for command, seconds in times.items())
 
 
-def tables(folder):
-    files = [
-        ("mixed.csv", MIXED, 1_000_000),
-        ("wide.csv", WIDE, 60_000),
-        ("mixed.parquet", MIXED, 1_000_000),
-        ("mixed.xlsx", MIXED, 20_000),
-    ]
-    rows = [row for name, *how in files for row in compare(make(folder / name, *how), folder / "out.csv")]
-    print_table(["File", "MB", "Job", "Ranvier, s", "Library alone, s", "Ratio"], rows)
+def tables(files=tuple(FILES)):
+    """Ranvier's time over that of the library that it reads with."""
+    for name in files:
+        path, output = make(name, *FILES[name]), scratch("out.csv")
+        jobs = {"Read for training": (partial(read_whole, path), partial(library_read, path))}
+        if path.suffix != ".xlsx":
+            ours = partial(pass_through, path, read_whole(path), output)
+            jobs["Read in batches and write"] = ours, partial(library_pass_through, path, output)
+        for job, pair in jobs.items():
+            ours, library = side_by_side(dict(enumerate(pair)), turns=2).values()
+            row = {"File": name, "MB": path.stat().st_size / 1e6, "Job": job}
+            yield row | {"Ranvier, s": ours, "Library alone, s": library, "Ratio": ratio(ours, library)}
 
 
-def memory(folder):
-    model, large = folder / "model.rvn", make(folder / "large.csv", MIXED, 12_300_000)
-    ranvier("train", make(folder / "small.csv", MIXED, 5000), "--target", "y", "--quality", "fast", "-o", model)
-    seconds, peak = ranvier("predict", model, large, "--keep", "id", "-o", os.devnull)
-    print_table(["Predicting, MB of CSV", "Seconds", "Peak MB"], [(large.stat().st_size / 1e6, seconds, peak)])
+def memory(rows=12_300_000):
+    """`ranvier predict` on a large file."""
+    model, large, small = scratch("model.rvn"), make("large.csv", MIXED, rows), make("small.csv", MIXED, 5000)
+    python("-m", "ranvier", "train", small, "--target", "y", "--quality", "fast", "-o", model)
+    command = sys.executable, "-m", "ranvier", "predict", model, large, "--keep", "id", "-o", os.devnull
+    seconds, peak = map(float, python("-c", MEASURE, *command).split())
+    yield {"MB of CSV": large.stat().st_size / 1e6, "Seconds": seconds, "Peak MB": peak / 1e6}
 
 
 if __name__ == "__main__":
-    print(describe_machine(), end="\n\n")
-    for part in sys.argv[1:] or ("start", "tables", "memory"):
-        with tempfile.TemporaryDirectory() as temporary:
-            {"start": start, "tables": tables, "memory": memory}[part](Path(temporary))
+    run_parts(start, tables, memory)

@@ -1,116 +1,133 @@
-"""Runs every contestant on one workload, each in a process that is held to its number of cores."""
+"""Contests in which each entry has a process that is held to its number of cores."""
 
-from functools import lru_cache, partial
+from functools import partial
 from importlib import import_module
-from statistics import median
-from time import perf_counter, sleep
+from time import sleep
 
-from benchmarks.timing import Ratio, in_turns, on_cores, seconds_per_call
+from benchmarks.timing import Median, in_turns, on_cores, ratio, seconds_per_call, timed
 from ranvier.machine import cpu_allowance
 
-PEERS = {"scikit-learn": "scikit_learn", "PyTorch": "pytorch", "JAX": "jax_scan", "FANN": "fann"}
-PREDICTING_PEERS = {"ONNX Runtime": "onnx_runtime"}
+_PEERS = {
+    "scikit-learn": "scikit_learn", "PyTorch": "pytorch", "JAX": "jax_scan", "FANN": "fann",
+    "ONNX Runtime": "onnx_runtime",
+}  # fmt: skip
 #: A peer whose first turn takes this many times the fastest peer's takes no more.
 _OUTCLASSED = 1.5
 #: Seconds before a turn, for the threads of the last contestant to stop spinning.
 _PAUSE = 0.02
-
-
-class Entry:
-    """A contestant in its process. A turn lasts about `seconds`, in calls of `epochs`; by default, in one call."""
-
-    def __init__(self, module, workload, seconds, cores=None, epochs=None, **options):
-        self._key, self._seconds, self._epochs = (module, workload, *options.items()), seconds, epochs
-        self._cores = cores or cpu_allowance()
-
-    def seconds_per_epoch(self):
-        return self._ask("train", self._seconds, self._epochs)
-
-    def seconds_to_predict(self):
-        return self._ask("predict", self._seconds / 2)
-
-    def error_ratio(self):
-        """Its present error over that of an untrained model."""
-        return self._ask("error_ratio")
-
-    def _ask(self, *question):
-        sleep(_PAUSE)
-        return on_cores(self._cores, _answer, self._key, *question)
+#: In each process, the contestants of the present contest.
+_prepared = {}
 
 
 class Contest:
-    """The turns of `ours`, a dict of entries, and of the `peers`. A peer gets the better of one core and all."""
+    """`ours` and `peers` map names to functions that prepare a contestant, or give None if it cannot take part.
 
-    def __init__(self, workload, seconds, turns, ours, peers=PEERS, measure=Entry.seconds_per_epoch):
-        modules = PEERS | PREDICTING_PEERS
-        entries = {
-            (name, cores): Entry(f"peers.{modules[name]}", workload, seconds, cores)
-            for name in peers
-            for cores in sorted({1, cpu_allowance()})
-        }
-        first = {key: time for key, entry in entries.items() if (time := measure(entry))}
-        self.entries = {name: entry for name, entry in ours.items() if measure(entry)}
-        self.entries |= {key: entries[key] for key in first if first[key] < _OUTCLASSED * min(first.values())}
-        turns = in_turns({key: partial(measure, entry) for key, entry in self.entries.items()}, turns)
-        self.times = {name: turns[name] for name in ours if name in turns}
-        for name, cores in sorted(first, key=lambda key: median(turns.get(key, [first[key]])), reverse=True):
-            self.times[name] = turns.get((name, cores), [first[name, cores]])
-        self.fastest = min((key for key in turns if key in first), key=lambda key: median(turns[key]))[0]
+    Ours have all cores, and a peer gets the better of one core and all.
+    """
+
+    def __init__(self, ours, peers):
+        self._ours = {(name, cpu_allowance()): prepare for name, prepare in ours.items()}
+        self._peers = {(name, cores): peers[name] for cores in sorted({1, cpu_allowance()}) for name in peers}
+        self._running = [*self._ours, *self._peers]
+        for cores in {1, cpu_allowance()}:
+            on_cores(cores, _forget)
+
+    def run(self, measure, turns, times_every_peer=True):
+        """Each contestant's median of `measure(contestant)`, in seconds. It also finds the `fastest` peer."""
+        first = {}
+        for name, cores in self._peers:
+            # A peer that would be outclassed even if it scaled perfectly need not try more cores.
+            is_hopeless = (name, 1) in first and first[name, 1] / cores > _OUTCLASSED * min(first.values())
+            if (times_every_peer or not is_hopeless) and (seconds := self._ask((name, cores), measure)):
+                first[name, cores] = seconds
+        rivals = [entry for entry in first if first[entry] < _OUTCLASSED * min(first.values())]
+        self._running = [entry for entry in self._ours if self._ask(entry, measure)] + rivals
+        times = {entry: Median([seconds]) for entry, seconds in first.items()}
+        times |= in_turns({entry: partial(self._ask, entry, measure) for entry in self._running}, turns)
+        self.times = {name: times[name, cores] for name, cores in sorted(times, key=times.get, reverse=True)}
+        self.fastest = (best := min(rivals, key=times.get))[0]
+        self.times[self.fastest] = times[best]
+        return self.times
 
     def ratio(self, name):
         """One of ours against the fastest peer; None if it could not take part."""
-        return Ratio(self.times[self.fastest], self.times[name]) if name in self.times else None
+        return ratio(self.times[self.fastest], self.times[name]) if name in self.times else None
 
-    def require_learning(self):
-        for name, entry in self.entries.items():
-            if not entry.error_ratio() < 0.95:
-                raise SystemExit(f"{name} did not learn.")
+    def ask(self, question):
+        """`question(contestant)`, for all but those that a `run` found outclassed."""
+        return {entry[0]: self._ask(entry, question) for entry in self._running}
+
+    def require_learning(self, most_error_left=0.95):
+        shares = self.ask(Runner.error_left)
+        assert all(share < most_error_left for share in shares.values()), f"A contestant did not learn: {shares}"
+
+    def _ask(self, entry, question):
+        sleep(_PAUSE)
+        return on_cores(entry[1], _answer, entry[0], (self._ours | self._peers)[entry], question)
 
 
-class _Prepared:
-    """What a worker keeps of a contestant between its turns. Compiling is done before any of them."""
+class Runner:
+    """A library's model of a workload, with what it takes to time it. Compiling is done before any turn."""
 
-    def __init__(self, workload, contestant):
-        self._workload, self._contestant, self._X = workload, contestant, workload.data()[0]
-        self._untrained = workload.error((contestant.predict_untrained or contestant.predict)(self._X[:2000]))
+    def __init__(self, workload, model, epochs=None):
+        self._workload, self._model, self._epochs, self._X = workload, model, epochs, workload.data()[0]
+        self._untrained = workload.error(model.predict_untrained or model.predict)
         self._seconds_per_epoch, self._has_predicted = None, False
 
-    def train(self, seconds, epochs):
+    def seconds_per_epoch(self, seconds):
+        """A turn lasts about `seconds`, in calls of `epochs`; by default, in one call."""
+        if not self._model.train:
+            return None
         if self._seconds_per_epoch is None:
-            self._contestant.train(1)
-            self._time(1)
-        if epochs:
-            return seconds_per_call(partial(self._contestant.train, epochs), seconds) / epochs
+            self._model.train(1)
+            if self._time(1) > seconds and not self._epochs:
+                return self._seconds_per_epoch / self._model.share_of_rows
+        if self._epochs:
+            return seconds_per_call(partial(self._model.train, self._epochs), seconds) / self._epochs
         if self._seconds_per_epoch < seconds / 20:  # an estimate from one short epoch includes a call's fixed cost
             self._time(int(seconds / 10 / self._seconds_per_epoch))
-        return self._time(max(1, round(seconds / self._seconds_per_epoch))) / self._contestant.share_of_rows
+        return self._time(max(1, round(seconds / self._seconds_per_epoch))) / self._model.share_of_rows
 
-    def predict(self, seconds):
+    def seconds_to_predict(self, seconds):
         if not self._has_predicted:
-            if self._contestant.predict_untrained and self._seconds_per_epoch is None:
-                self._contestant.train(1)
-            self._contestant.predict(self._X)
+            if self._model.predict_untrained and self._seconds_per_epoch is None:
+                self._model.train(1)
+            self._model.predict(self._X)
             self._has_predicted = True
-        return seconds_per_call(partial(self._contestant.predict, self._X), seconds)
+        return seconds_per_call(partial(self._model.predict, self._X), seconds)
 
-    def error_ratio(self):
-        return self._workload.error(self._contestant.predict(self._X[:2000])) / self._untrained
+    def error_left(self):
+        """Its present error over that of an untrained model."""
+        return self._workload.error(self._model.predict) / self._untrained
 
     def _time(self, epochs):
-        start = perf_counter()
-        self._contestant.train(epochs)
-        self._seconds_per_epoch = (perf_counter() - start) / epochs
+        self._seconds_per_epoch = timed(self._model.train, epochs) / epochs
         return self._seconds_per_epoch
 
 
-@lru_cache(1)
-def _prepared_for(workload):
-    return {}
+def ours_on(workload, epochs=None, **options):
+    """Prepares a `Runner` for Ranvier."""
+    return partial(_runner, "ours", workload, epochs, options)
 
 
-def _answer(key, method, *arguments):
-    module, workload, *options = key
-    if key not in (prepared := _prepared_for(workload)):
-        contestant = import_module(f"benchmarks.{module}").prepare(workload, **dict(options))
-        prepared[key] = contestant and _Prepared(workload, contestant)
-    return prepared[key] and getattr(prepared[key], method)(*arguments)
+def peers_on(workload, *names):
+    return {name: partial(_runner, f"peers.{_PEERS[name]}", workload, None, {}) for name in names}
+
+
+def training_for(seconds):
+    return partial(Runner.seconds_per_epoch, seconds=seconds)
+
+
+def _runner(module, workload, epochs, options):
+    model = import_module(f"benchmarks.{module}").prepare(workload, **options)
+    return model and Runner(workload, model, epochs)
+
+
+def _forget():
+    _prepared.clear()
+
+
+def _answer(name, prepare, question):
+    if name not in _prepared:
+        _prepared[name] = prepare()
+    return _prepared[name] and question(_prepared[name])

@@ -1,64 +1,31 @@
-"""The tabular, surrogate, ranking and preference estimators on randomly drawn cases, worst ratio first.
+"""The tabular, surrogate, ranking and preference estimators on randomly drawn cases, from few rows to many.
 
-    python -m benchmarks.estimators [seed [count [estimator ...]]]
-
-Each estimator gets `count` cases, spread from few rows to many. Ranvier's time is that of the whole call, with its
-defaults and all cores. Compiling is left out for everyone. The peers do the same work, or less:
-
-- Fitting an ensemble: JAX reads the same table and trains only the first kind of member, with the same layers, batches
-  and number of updates (peers/tabular_jax.py). It is timed on one core for three rounds of one member, and credited
-  with its best round throughout and with perfect scaling over the cores. Queries are of one length, so it pads nothing.
-- Fitting preferences: one Bayesian Bradley-Terry fit in NumPy, on ready features (peers/numpy_bradley_terry.py);
-  and JAX as above if Ranvier tried networks. Ranvier also fits its additive part again for each member's fold.
-- Fitting a surrogate: as many iterations of Bayesian Levenberg-Marquardt in NumPy, on the same network and as many
-  rows, with the better of one core and all (peers/numpy_lm.py). Ranvier also corrects each step, and validates.
-- Predicting one row and up to 20,000: the faster of ONNX Runtime, with the model's own export on one thread or all,
-  and jitted JAX with networks of the same shapes. Both start from the same frame or matrix, and check nothing.
+Ranvier's time is that of the whole call, with its defaults and all cores. Compiling is left out for everyone. The peers
+do the same work or less: docs/benchmarks.md has the method.
 """
 
 import math
-import sys
-import warnings
-from itertools import islice, pairwise
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from functools import partial
+from itertools import islice
 from time import perf_counter
-from unittest import mock
 
-import jax
 import numpy as np
 import pandas as pd
 import polars as pl
-from scipy import sparse
 
 import ranvier as rv
-from benchmarks.estimator_cases import draw
-from benchmarks.peers import numpy_bradley_terry, numpy_lm, tabular_jax
+from benchmarks.data import level_names, scratch
+from benchmarks.estimator_cases import LOSSES, draw, most_bins
+from benchmarks.peers import boosting, jax_scan, numpy_bradley_terry, numpy_lm, tabular_jax
 from benchmarks.peers.onnx_runtime import session_for
-from benchmarks.timing import describe_machine, geometric_mean, on_cores, print_table, side_by_side
-from ranvier.estimators.preference.additive import Basis
-from ranvier.estimators.tabular.ensemble import Ensemble
-from ranvier.estimators.tabular.member import Job
+from benchmarks.timing import in_turns, on_cores, ratio, run_parts, seconds_per_call, side_by_side, summary, timed
+from benchmarks.workloads import plain_network
 from ranvier.machine import cpu_allowance
 
-LOSSES = {
-    "TabularClassifier": "log_loss",
-    "TabularRegressor": "squared_error",
-    "SurrogateRegressor": None,
-    "TabularRanker": "lambdarank",
-    "PreferenceModel": "listwise",
-}
-PREDICTED_ROWS, ONNX_ROWS = 20_000, 1024
-
-
-def best_seconds(function, budget=1.5):
-    """The best of as many calls as start within the budget, up to five. The first may have to compile."""
-    times = []
-    while sum(times) < budget and len(times) < 5:
-        start = perf_counter()
-        function()
-        times.append(perf_counter() - start)
-    return min(times)
+CALLS = ("fit", "predict one", "predict many", "explain")
+PREDICTED_ROWS, ONNX_ROWS, EXPLAINED_ROWS = 20_000, 1024, 1000
+#: CatBoost grows this many of its default 1,000 trees, on up to this many rows.
+TREES, TREE_ROWS = 50, 3000
 
 
 def reader(case):
@@ -68,12 +35,13 @@ def reader(case):
         return lambda X: (X if isinstance(X, np.ndarray) else X.to_numpy(), [])
     if isinstance(case.X, pl.DataFrame):
         return lambda X: (X[:, :count].to_numpy(), X.get_columns()[count:])
-    return lambda X: (X.iloc[:, :count].to_numpy(), [X[name] for name in case.levels])
+    names = list(case.X)[count:]
+    return lambda X: (X.iloc[:, :count].to_numpy(), [X[name] for name in names])
 
 
 def jax_reader(case):
     """A function from a table to the numbers and codes of `tabular_jax`."""
-    read, known = reader(case), [(pd.Index(texts), pl.Enum(texts)) for texts in case.levels.values()]
+    read, known = reader(case), [(pd.Index(texts), pl.Enum(texts)) for texts in map(level_names, case.levels)]
 
     def codes_of(column, index, enum):
         if isinstance(column, pl.Series):
@@ -88,62 +56,38 @@ def jax_reader(case):
     return both
 
 
-def plan_of(ensemble, monitor, loss):
-    """The members of the first kind, for as many rounds as they ran before they stopped or lost the race."""
-    ran = [len(member.training) for at, member in monitor.members.items() if at % len(ensemble.candidates) == 0]
-    recipe, task, train = ensemble.candidates[0].recipe, ensemble.task, ensemble.folds[0].train
-    batch = min(len(train), max(1, round(recipe.batch_size / task.rows_per_unit)))
-    steps = recipe.steps_per_round(round(len(train) * task.rows_per_unit))
-    counts = len(ran), recipe.folds, sum(ran) // len(ran), steps, batch
-    return tabular_jax.Plan(loss, len(task.start), recipe.hidden, *counts, _bins(ensemble.encoding), recipe.dropout)
-
-
 def time_jax(plan, case, cores):
+    """From three rounds of one member, after one that compiles, with perfect scaling over the cores."""
+
     def start():
         return tabular_jax.Ensemble(plan, *jax_reader(case)(case.X), case.y, case.queries)
 
     ends, losses = zip(*((perf_counter(), loss) for _, loss in islice(start().rounds(0), 4)), strict=True)
     assert np.isfinite(losses).all()
-    return best_seconds(start, 0.3) + min(np.diff(ends)) * plan.rounds * math.ceil(plan.members / cores)
+    return timed(start) + np.median(np.diff(ends)) * plan["rounds"] * math.ceil(plan["members"] / cores)
 
 
 def time_lm(widths, X, y, iterations):
-    random, done = np.random.default_rng(0), []
-    layers = [(random.normal(size=shape) / shape[0] ** 0.5, np.zeros(shape[1])) for shape in pairwise(widths)]
-    seconds = best_seconds(lambda: done.append(len([*islice(numpy_lm.iterate_bayesian(layers, X, y), iterations)])))
+    layers, done = numpy_lm.layers_of(plain_network(widths, "tanh", dtype="float64")), []
+    seconds = seconds_per_call(lambda: done.append(len([*islice(numpy_lm.iterate_bayesian(layers, X, y), iterations)])))
     return seconds * iterations / done[0]
 
 
-def time_bradley_terry(*arguments):
-    return best_seconds(lambda: numpy_bradley_terry.fit(*arguments), 0.5)
-
-
-def compare_fit(name, case):
-    """Ranvier's seconds, the peer's, and the plan of the ensemble if one was trained."""
-    model, cores, plan, theirs = case.model, cpu_allowance(), None, 0.0
-    with (
-        mock.patch.object(Ensemble, "train", autospec=True, side_effect=Ensemble.train) as spy,
-        mock.patch.object(Job, "__call__", autospec=True, side_effect=Job.__call__) as jobs,
-    ):
-        ours = best_seconds(case.fit)
-    if spy.called:
-        plan = plan_of(spy.call_args.args[0], jobs.call_args.args[0].monitor, LOSSES[name])
-        theirs = on_cores(1, time_jax, plan, case._replace(model=None), cores)
-    if name == "SurrogateRegressor":
+def fitting_peers(case, plan):
+    """Timers for the work of a fitted model."""
+    model, parts = case.model, []
+    if isinstance(model, rv.SurrogateRegressor):
         rows = slice(round(model.validation_fraction * len(case.y)), None)
-        work = (
-            [model.network_.n_inputs, *(layer.units for layer in model.network_.layers)],
-            np.asarray(case.X)[rows],
-            case.y[rows],
-            model.n_iter_,
+        widths = [model.network_.n_inputs, *(layer.units for layer in model.network_.layers)]
+        work = widths, np.asarray(case.X)[rows], case.y[rows], model.n_iter_
+        return {("NumPy", cores): partial(on_cores, cores, time_lm, *work) for cores in {1, cpu_allowance()}}
+    if plan:
+        parts.append(partial(time_jax, plan, case._replace(model=None), cpu_allowance()))
+    if isinstance(model, rv.PreferenceModel):
+        parts.append(
+            partial(seconds_per_call, partial(numpy_bradley_terry.fit, *case.additive_features(), model.pairs_))
         )
-        theirs = min(on_cores(count, time_lm, *work) for count in {1, cores})
-    if name == "PreferenceModel":
-        encoding = model.fitted_.encoding
-        features = Basis(encoding, encoding.apply(model.fitted_.reading.read(model.items_))).features
-        columns = np.repeat([step.column for step in encoding.inputs], [1] * len(encoding.plain) + encoding.sizes)
-        theirs += on_cores(1, time_bradley_terry, sparse.csr_array(features).toarray(), columns, model.pairs_)
-    return ours, theirs, plan
+    return {("JAX" if plan else "NumPy", 1): lambda: sum(on_cores(1, part) for part in parts)}
 
 
 def onnx_predictor(case, content, threads):
@@ -166,75 +110,73 @@ def onnx_predictor(case, content, threads):
 def jax_predictor(case, plan):
     model = case.model
     if isinstance(model, rv.SurrogateRegressor):
-        layers, read = list(zip(model.network_.weights, model.network_.biases, strict=True)), reader(case)
-
-        @jax.jit
-        def forward(values):
-            values = values - model.input_center_
-            for weights, biases in layers[:-1]:
-                values = jax.numpy.tanh(values @ weights + biases)
-            return values @ layers[-1][0] + layers[-1][1] + model.output_center_
-
-        return lambda X: np.asarray(forward(read(X)[0]))
+        (parameters, forward), read = jax_scan.copy_of(model.network_), reader(case)
+        jitted = jax_scan.jax.jit(lambda x: forward(parameters, x - model.input_center_) + model.output_center_)
+        return lambda X: np.asarray(jitted(read(X)[0]))
     # A utility's additive part is left out if it has networks, and is a network without hidden layers if not.
     members, read = sum(len(network.layers) > 1 for network in model.networks_), jax_reader(case)
     if not members:
-        plan = tabular_jax.Plan("listwise", 1, (), 1, 1, 1, 1, 1, _bins(model.fitted_.encoding))
+        plan = {"loss": "listwise", "outputs": 1, "hidden": (), "bins": most_bins(model.fitted_.encoding)}
     peer = tabular_jax.Ensemble(plan, *read(case.X), case.y, case.queries)
     peer.members = [peer.first_weights(np.random.default_rng(seed)) for seed in range(members or 1)]
     predict = peer.predictor()
     return lambda X: predict(*read(X))
 
 
-def compare_predictions(case, plan):
-    """For one row and for many: the count, Ranvier's seconds, the fastest peer's, and its name."""
-    with TemporaryDirectory() as folder:
-        rv.export_onnx(case.model, path := Path(folder, "model.onnx"))
-        calls = {("ONNX Runtime", n): onnx_predictor(case, path.read_bytes(), n) for n in {1, cpu_allowance()}}
+def predictors(case, plan):
+    rv.export_onnx(case.model, path := scratch("model.onnx"))
+    calls = {("ONNX Runtime", n): onnx_predictor(case, path.read_bytes(), n) for n in {1, cpu_allowance()}}
     ours = getattr(case.model, "predict_proba" if isinstance(case.model, rv.TabularClassifier) else "predict")
     np.testing.assert_allclose(calls["ONNX Runtime", 1](case.X[:9]).ravel(), ours(case.X[:9]).ravel(), atol=1e-3)
-    calls |= {("JAX", 0): jax_predictor(case, plan), None: ours}
-    for X in (case.X[:1], case.X[:PREDICTED_ROWS]):
-        with jax.enable_x64(isinstance(case.model, rv.SurrogateRegressor)):
-            times = side_by_side({key: lambda call=call, X=X: call(X) for key, call in calls.items()}, 3, 0.02)
-        seconds, fastest = times.pop(None), min(times, key=times.get)
-        yield len(X), seconds, times[fastest], fastest[0]
+    return {"ours": ours, ("JAX", 0): jax_predictor(case, plan)} | calls
 
 
-def main(seed=4, count=4, *names):
-    print(f"{describe_machine()}. {count} cases for each estimator, from seed {seed}.")
-    print("A table is rows × numeric + categorical columns.\n")
-    names, count, rows = names or LOSSES, int(count), []
+def shap_timer(case):
+    """CatBoost's time for its default 1,000 trees, on the line through its times for one and for `TREES`."""
+    numbers, others = reader(case)(case.X[:TREE_ROWS])
+    X = pd.DataFrame(numbers).rename(columns=str).assign(**{each.name: each.to_list() for each in others})
+    many = boosting.model_for(X, isinstance(case.model, rv.TabularClassifier), iterations=TREES)
+    (one := many.fit(X, case.y.ravel()[:TREE_ROWS]).copy()).shrink(1)
+
+    def seconds():
+        least, most = (timed(boosting.shap_values, model, X[:EXPLAINED_ROWS]) for model in (one, many))
+        return least + (most - least) * 999 / (TREES - 1)
+
+    return seconds
+
+
+def compare(case, turns):
+    """For each call, the times of "ours" and of the peers, which are given by name and cores."""
+    plan = case.fit_and_plan()
+    yield "fit", in_turns({"ours": partial(seconds_per_call, case.fit)} | fitting_peers(case, plan), turns)
+    calls = predictors(case, plan)
+    for name, X in (("predict one", case.X[:1]), ("predict many", case.X[:PREDICTED_ROWS])):
+        yield name, side_by_side({key: partial(call, X) for key, call in calls.items()}, turns, 0.02)
+    if hasattr(case.model, "explain"):
+        case.model.explain(case.X[:1])
+        ours = partial(seconds_per_call, partial(case.model.explain, case.X[:EXPLAINED_ROWS]))
+        yield "explain", in_turns({"ours": ours, ("CatBoost", 0): shap_timer(case)}, turns)
+
+
+def estimators(seed=1, count=3, turns=3, names=tuple(LOSSES)):
+    """Median ratios to the fastest peer, with their quartiles. A table is rows × numeric + categorical columns."""
+    rows = []
     for name in names:
         for index in range(count):
-            random = np.random.default_rng([int(seed), list(LOSSES).index(name), index])
-            case = draw(name, random, (index + random.random()) / count)
-            ours, theirs, plan = compare_fit(name, case)
-            found = [("fit", ours, theirs, "JAX" if plan else "NumPy")]
-            found += [
-                ("predict one" if n == 1 else "predict many", *rest) for n, *rest in compare_predictions(case, plan)
-            ]
-            for call, ours, theirs, peer in found:
-                rows.append([name, call, case.description, peer, 1e3 * theirs, 1e3 * ours, theirs / ours])
-            print(name, case.description, *(f"{row[-1]:.2f}" for row in rows[-3:]), file=sys.stderr, flush=True)
-    rows.sort(key=lambda row: row[-1])
-    print_table(["Estimator", "Call", "Case", "Fastest peer", "Peer, ms", "Ranvier, ms", "Ratio"], rows)
-
-    def summary(chosen, call):
-        ratios = [row[-1] for row in rows if row[0] in chosen and row[1] == call]
-        return f"{geometric_mean(ratios):.2f} ({min(ratios):.2f})"
-
-    calls, groups = ("fit", "predict one", "predict many"), {name: [name] for name in names} | {"all": names}
-    print("Geometric means, with the worst ratio in brackets.\n")
-    print_table(["Estimator", *calls], [[name, *(summary(each, c) for c in calls)] for name, each in groups.items()])
-
-
-def _bins(encoding):
-    return max(
-        (step.size for step, is_ordered in zip(encoding.tables, encoding.ordered, strict=True) if is_ordered), default=0
-    )
+            random = np.random.default_rng([seed, list(LOSSES).index(name), index])
+            case, ratios, ours, peers = draw(name, random, (index + random.random()) / count), {}, [], []
+            for call, times in compare(case, turns):
+                ours.append(times.pop("ours"))
+                peers.append(min(times, key=times.get)[0])
+                ratios[call] = ratio(min(times.values()), ours[-1])
+            rows.append({"Estimator": name, "Case": case.description} | dict.fromkeys(CALLS) | ratios)
+            yield rows[-1] | {"Fastest peers": peers, "Ranvier, ms": [1e3 * each for each in ours]}
+    yield "Geometric means, with the worst ratio in brackets."
+    for name in (*names, "all"):
+        chosen = [row for row in rows if name in (row["Estimator"], "all")]
+        means, worst = summary(chosen, CALLS), summary(chosen, CALLS, statistic=min)
+        yield {"Estimator": name} | {c: f"{means[c]:.2f} ({worst[c]:.2f})" if c in means else None for c in CALLS}
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", rv.DataWarning)
-    main(*sys.argv[1:])
+    run_parts(estimators)

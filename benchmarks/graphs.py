@@ -1,91 +1,33 @@
 """What only a graph can express: residual networks and a differential equation beside JAX, and `vjp` beside PyTorch."""
 
+import operator
+from dataclasses import dataclass
 from functools import partial
-from statistics import median
 
 import numpy as np
 
 import ranvier as rv
-from benchmarks.timing import Ratio, describe_machine, in_turns, on_cores, print_table, seconds_per_call
-from ranvier.machine import cpu_allowance
+from benchmarks.contest import Contest, ours_on, peers_on, training_for
+from benchmarks.timing import run_parts, seconds_per_call
+from benchmarks.workloads import Workload, plain_network
 
-TURNS, ROWS, CLASSES = 7, 20_480, 10
 #: Inputs, the width of a block, its hidden units, the number of blocks, and the batch size.
 RESIDUAL = [(16, 32, 64, 2, 64), (54, 64, 128, 4, 128), (54, 128, 256, 3, 256)]
-DECODER, DECODED_ROWS = (16, 256, 784), (1, 64, 1000)
-ODE_UNITS, ODE_POINTS, ODE_STEPS = 32, 128, 4000
-_prepared = {}
+SECONDS, EPOCHS, ODE_STEPS = 0.2, 3, 4000
 
 
-def classification(inputs):
-    random = np.random.default_rng(0)
-    X = random.standard_normal((ROWS, inputs), np.float32)
-    return X, (X @ random.standard_normal((inputs, CLASSES))).argmax(axis=1)
+@dataclass(frozen=True)
+class Blocks(Workload):
+    count: int = 1
 
-
-def our_residual(inputs, width, hidden, blocks, batch):
-    block = rv.Residual([rv.LayerNorm(), rv.Dense(hidden, "relu"), rv.Dense(width)])
-    net = rv.Network(inputs, [rv.Dense(width), *[block] * blocks, rv.LayerNorm(), rv.Dense(CLASSES, "softmax")], seed=0)
-    trainer, data = rv.Trainer(net, "log_loss", batch_size=batch, seed=0), classification(inputs)
-    return lambda: trainer.fit(*data, 3).loss[-1]
-
-
-def jax_layer(random, fan_in, fan_out):
-    return (random.standard_normal((fan_in, fan_out), np.float32) / fan_in**0.5, np.zeros(fan_out, np.float32))
-
-
-def jax_scan(loss, parameters, rate):
-    """A jitted function that takes Adam's steps over a sequence of batches; and its first state."""
-    import jax
-    import optax
-
-    rule = optax.adam(rate)
-
-    @jax.jit
-    def scan(state, batches, *data):
-        def step(state, batch):
-            value, gradient = jax.value_and_grad(loss)(state[0], batch, *data)
-            changes, memory = rule.update(gradient, state[1])
-            return (optax.apply_updates(state[0], changes), memory), value
-
-        return jax.lax.scan(step, state, batches)
-
-    return scan, (parameters, rule.init(parameters))
-
-
-def jax_residual(inputs, width, hidden, blocks, batch):
-    import jax
-    import optax
-
-    random, (X, y) = np.random.default_rng(0), map(jax.numpy.asarray, classification(inputs))
-    norm = np.ones(width, np.float32), np.zeros(width, np.float32)
-    inner = [(norm, jax_layer(random, width, hidden), jax_layer(random, hidden, width)) for _ in range(blocks)]
-
-    def loss(parameters, rows, X, y):
-        first, inner, (gain, bias), last = parameters
-        x = X[rows] @ first[0] + first[1]
-        for (g, b), up, down in inner:
-            x = x + jax.nn.relu((jax.nn.standardize(x) * g + b) @ up[0] + up[1]) @ down[0] + down[1]
-        scores = (jax.nn.standardize(x) * gain + bias) @ last[0] + last[1]
-        return optax.softmax_cross_entropy_with_integer_labels(scores, y[rows]).mean()
-
-    scan, state = jax_scan(
-        loss, (jax_layer(random, inputs, width), inner, norm, jax_layer(random, width, CLASSES)), 1e-3
-    )
-
-    def train():
-        nonlocal state
-        for _ in range(3):
-            state, losses = scan(state, random.permutation(ROWS).reshape(-1, batch), X, y)
-        return float(losses.mean())
-
-    return train
+    def hidden_layers(self):
+        block = rv.Residual([rv.LayerNorm(), rv.Dense(self.widths[2], "relu"), rv.Dense(self.widths[1])])
+        return [rv.Dense(self.widths[1]), *[block] * self.count, rv.LayerNorm()]
 
 
 def decoder(rows):
-    random = np.random.default_rng(0)
-    net = rv.Network(DECODER[0], [rv.Dense(DECODER[1], "relu"), rv.Dense(DECODER[2], "sigmoid")], seed=0)
-    return net, *(random.standard_normal((rows, width), np.float32) for width in DECODER[::2])
+    random, net = np.random.default_rng(0), plain_network((16, 256, 784), "relu", "sigmoid")
+    return net, *(random.standard_normal((rows, width), np.float32) for width in (16, 784))
 
 
 def our_vjp(rows):
@@ -109,8 +51,7 @@ def torch_vjp(rows):
 
 def oscillator():
     """u'' = -u on [0, 3], with u = t + t² × network, so that u(0) = 0 and u'(0) = 1. The solution is sin(t)."""
-    layers = [rv.Dense(ODE_UNITS, "tanh"), rv.Dense(ODE_UNITS, "tanh"), rv.Dense(1)]
-    return rv.Network(1, layers, seed=0), np.linspace(0, 3, ODE_POINTS, dtype=np.float32)[:, None]
+    return plain_network((1, 32, 32, 1), "tanh"), np.linspace(0, 3, 128, dtype=np.float32)[:, None]
 
 
 def our_ode():
@@ -127,49 +68,45 @@ def our_ode():
 
 
 def jax_ode():
-    import jax
-    import jax.numpy as jnp
+    from benchmarks.peers.jax_scan import copy_of, jax, optax, scanner
 
     net, t = oscillator()
+    (parameters, forward), ones = copy_of(net), (np.ones_like(t),)
 
     def u(parameters, t):
-        x = t
-        for weights, biases in parameters[:-1]:
-            x = jnp.tanh(x @ weights + biases)
-        return t + t * t * (x @ parameters[-1][0] + parameters[-1][1])
+        return t + t * t * forward(parameters, t)
 
     def loss(parameters, _, t):
-        ones = jnp.ones_like(t)
-        (value, _), (_, second) = jax.jvp(lambda t: jax.jvp(lambda t: u(parameters, t), (t,), (ones,)), (t,), (ones,))
-        return jnp.mean((second + value) ** 2)
+        (value, _), (_, second) = jax.jvp(lambda t: jax.jvp(partial(u, parameters), (t,), ones), (t,), ones)
+        return ((second + value) ** 2).mean()
 
-    scan, start = jax_scan(
-        loss, [tuple(map(jnp.array, pair)) for pair in zip(net.weights, net.biases, strict=True)], 1e-3
-    )
+    scan, start = scanner(loss, parameters, optax.adam(1e-3))
     return lambda: float(abs(u(scan(start, np.arange(ODE_STEPS), t)[0][0], t) - np.sin(t)).max())
 
 
-def turn(prepare, *case):
-    """The seconds of a call that has been compiled, and what its first call gave."""
-    if (key := (prepare.__name__, case)) not in _prepared:
-        call = prepare(*case)
-        _prepared[key] = call, call()
-    call, result = _prepared[key]
-    return seconds_per_call(call, 0.2), result
+def row_of(name, contest, unit=1e3):
+    times = {"Ranvier, ms": unit * contest.times["ours"], "Peer, ms": unit * contest.times[contest.fastest]}
+    return {"Job and peer": f"{name}, {contest.fastest}"} | times | {"Ratio": contest.ratio("ours")}
 
 
-def contest(name, ours, peer, *case):
-    """The peer gets the better of one core and all, by its median."""
-    seats = [(cpu_allowance(), ours), *((cores, peer) for cores in sorted({1, cpu_allowance()}))]
-    timers = {seat: partial(on_cores, seat[0], turn, seat[1], *case) for seat in seats}
-    (our_times, our_results), *peers = (list(zip(*each, strict=True)) for each in in_turns(timers, TURNS).values())
-    times, results = min(peers, key=lambda each: median(each[0]))
-    return [name, 1e3 * median(our_times), 1e3 * median(times), Ratio(times, our_times), our_results[0], results[0]]
+def residual(turns=7):
+    """Three epochs of a residual network, given as its inputs, width, hidden units, blocks and batch size."""
+    for *widths, count, batch_size in RESIDUAL:
+        workload = Blocks((*widths, 10), batch_size, 20_480, count=count)
+        contest = Contest({"ours": ours_on(workload, EPOCHS)}, peers_on(workload, "JAX"))
+        contest.run(training_for(SECONDS), turns)
+        contest.require_learning()
+        yield row_of(f"Residual {(*widths, count, batch_size)}", contest, 1e3 * EPOCHS)
+
+
+def derivatives(turns=7):
+    """`vjp` on a 16-256-784 decoder, and a differential equation. Results are one derivative, and the worst error."""
+    jobs = {f"vjp, batch of {n:,}": (partial(our_vjp, n), {"PyTorch": partial(torch_vjp, n)}) for n in (1, 64, 1000)}
+    for name, (ours, peers) in (jobs | {"Differential equation": (our_ode, {"JAX": jax_ode})}).items():
+        results = (contest := Contest({"ours": ours}, peers)).ask(operator.call)  # which also compiles
+        contest.run(partial(seconds_per_call, at_least=SECONDS), turns)
+        yield row_of(name, contest) | {"Our result": results["ours"], "Peer's result": results[contest.fastest]}
 
 
 if __name__ == "__main__":
-    print(f"{describe_machine()}. Medians of {TURNS} turns.\n")
-    rows = [contest(f"Residual {case}, JAX", our_residual, jax_residual, *case) for case in RESIDUAL]
-    rows += [contest(f"vjp, batch of {count:,}, PyTorch", our_vjp, torch_vjp, count) for count in DECODED_ROWS]
-    rows.append(contest("Differential equation, JAX", our_ode, jax_ode))
-    print_table(["Job and peer", "Ranvier, ms", "Peer, ms", "Ratio", "Our result", "Peer's result"], rows)
+    run_parts(residual, derivatives)

@@ -1,21 +1,19 @@
 """Time and peak memory for a default fit on a million rows by 50 columns.
 
-    python -m benchmarks.large_table [--rows N] [--quality fast] [--catboost SECONDS]
-
-The table is synthetic: 44 numeric columns, some with missing values, and 6 categorical ones of up to 500 levels.
+The table is made up: 44 numeric columns, some with missing values, and 6 categorical ones of up to 500 levels.
 Peak memory is that of the whole process, so it counts the interpreter, the libraries and the frame itself.
 """
 
-import argparse
 import resource
 import sys
-import time
+from time import perf_counter
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
 import ranvier as rv
+from benchmarks.timing import run_parts, timed
 
 NUMBERS, LEVELS = 44, (3, 5, 12, 30, 100, 500)
 
@@ -37,41 +35,20 @@ def make_table(rows, seed):
     return pd.DataFrame(columns, copy=False), y
 
 
-def peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+def large_table(rows=1_000_000, quality="default", catboost=0.0):
+    """The noise alone has an RMSE of 1. `--catboost` fits CatBoost instead, for up to so many seconds."""
+    (X, y), model, options = make_table(rows, seed=1), rv.TabularRegressor(quality, random_state=0), {}
+    if catboost:
+        from benchmarks.peers.boosting import model_for
 
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--quality", default="default")
-    parser.add_argument("--catboost", type=float, help="fit CatBoost instead, for up to this many seconds")
-    arguments = parser.parse_args()
-    X, y = make_table(arguments.rows, seed=1)
-    size = X.memory_usage(deep=True).sum()
-    print(f"{len(X):,} rows by {X.shape[1]} columns: {size / 1e6:.0f} MB. The noise alone has an RMSE of 1.\n")
-    print("| Model | Wall seconds | Processor seconds | Peak MB | Peak / frame | Test RMSE |")
-    print("| --- " * 6 + "|")
-
-    def measure(name, model, **options):
-        wall, cpu = time.perf_counter(), time.process_time()
-        model.fit(X, y, **options)
-        wall, cpu, peak = time.perf_counter() - wall, time.process_time() - cpu, peak_bytes()
-        X_test, y_test = make_table(50_000, seed=2)
-        error = np.sqrt(np.mean((model.predict(X_test) - y_test) ** 2))
-        memory = f"{peak / 1e6:.0f} | {peak / size:.2f}" if name == "Ranvier" else " | "
-        print(f"| {name} | {wall:.0f} | {cpu:.0f} | {memory} | {error:.3f} |", flush=True)
-
-    if not arguments.catboost:
-        measure("Ranvier", rv.TabularRegressor(arguments.quality, random_state=0))
-        return
-    from catboost import CatBoostRegressor
-
-    end, categories = time.perf_counter() + arguments.catboost, list(X.select_dtypes("category"))
-    model = CatBoostRegressor(cat_features=categories, verbose=0, allow_writing_files=False)
-    measure("CatBoost", model, callbacks=[SimpleNamespace(after_iteration=lambda _: time.perf_counter() < end)])
-    print(f"\nCatBoost grew {model.tree_count_:,} of its 1,000 trees.")
+        model, end = model_for(X), perf_counter() + catboost
+        options["callbacks"] = [SimpleNamespace(after_iteration=lambda _: perf_counter() < end)]
+    row = {"Model": type(model).__name__, "Seconds": timed(model.fit, X, y, **options)}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    X_test, y_test = make_table(50_000, seed=2)
+    row["Test RMSE"] = f"{np.sqrt(np.mean((model.predict(X_test) - y_test) ** 2)):.3f}"
+    yield row | ({"Trees": model.tree_count_} if catboost else {"Peak / frame": peak / X.memory_usage(deep=True).sum()})
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(large_table)

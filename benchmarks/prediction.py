@@ -1,35 +1,25 @@
-"""Prediction and small calls. Name parts to run only those: one_row, online, many_rows."""
+"""Prediction, and updates from one row."""
 
+from functools import partial
 from itertools import cycle
 
 import numpy as np
 from skl2onnx import to_onnx
-from sklearn import neural_network
 
 import ranvier as rv
 from benchmarks.ours import trainer_for
 from benchmarks.peers.onnx_runtime import session_for
-from benchmarks.timing import geometric_mean, print_table, run_parts, side_by_side
+from benchmarks.peers.scikit_learn import after_one_batch
+from benchmarks.timing import ratio, run_parts, side_by_side, summarised
 from benchmarks.workloads import WORKLOADS
 from ranvier.machine import cpu_allowance
 
-
-def started(workload, library):
-    """An estimator of the workload's shape, after one batch."""
-    X, y = (part[:200] for part in workload.data())
-    options = {"hidden_layer_sizes": workload.widths[1:-1], "random_state": 0}
-    if workload.loss == "squared_error":
-        return library.MLPRegressor(**options).partial_fit(X, y.ravel())
-    return library.MLPClassifier(**options).partial_fit(X, y, classes=np.arange(workload.widths[-1]))
+SMALL = ("tiny", "surrogate", "default")
 
 
-def predictors(workload, X):
-    """The same float32 model in each library; scikit-learn's apart. ONNX Runtime enters at each number of threads."""
-    theirs = started(workload, neural_network)
-    ours = rv.from_sklearn(theirs)
-    network, is_classifier = ours.network_, hasattr(ours, "classes_")
-    model = to_onnx(theirs, X[:1], options={"zipmap": False} if is_classifier else None)
-    # Only the network itself is timed: the nodes that pick a label are cut off.
+def network_alone(estimator, X):
+    """skl2onnx's graph, without the nodes that pick a label."""
+    model = to_onnx(estimator, X[:1], options={"zipmap": False} if hasattr(estimator, "classes_") else None)
     while model.graph.node[-1].op_type not in ("Softmax", "Add"):
         del model.graph.node[-1]
     del model.graph.output[:-1]
@@ -37,63 +27,50 @@ def predictors(workload, X):
     used = {name for node in model.graph.node for name in node.input}
     for unused in [tensor for tensor in model.graph.initializer if tensor.name not in used]:
         model.graph.initializer.remove(unused)
-    calls = {"Network": lambda: network.predict(X), "estimator": lambda: ours.predict(X)}
-    for threads in {1, cpu_allowance()}:
-        session, feed = session_for(model.SerializeToString(), threads), {"X": X}
-        calls[threads] = lambda session=session, feed=feed: session.run(None, feed)
-        np.testing.assert_allclose(calls[threads]()[0], network.predict(X), atol=1e-4)
-    return calls, lambda: theirs.predict(X)
+    return model.SerializeToString()
 
 
-def compare_prediction(names, rows, unit):
-    table = []
-    for name in names:
-        X = np.random.default_rng(1).standard_normal((rows, WORKLOADS[name].widths[0]), np.float32)
-        calls, theirs = predictors(WORKLOADS[name], X)
-        times = side_by_side(calls, rounds=5)
-        times |= side_by_side({"scikit-learn": theirs})  # last, since its BLAS threads go on spinning
-        onnx = min(times[threads] for threads in (1, cpu_allowance()))
-        ours = [times["Network"], times["estimator"]]
-        shown = [seconds / unit for seconds in (times["scikit-learn"], onnx, *ours)]
-        table.append([name, *shown, *(onnx / seconds for seconds in ours)])
-    table.append(["geometric mean", *[None] * 4, *(geometric_mean(row[i] for row in table) for i in (-2, -1))])
-    ours = ["Network", "Estimator", "Network ratio", "Estimator ratio"]
-    print_table(["Workload", "scikit-learn", "ONNX Runtime", *ours], table)
+def compare(name, rows, unit):
+    """The same float32 model in each library. ONNX Runtime enters at each number of threads."""
+    X = np.random.default_rng(1).standard_normal((rows, WORKLOADS[name].widths[0]), np.float32)
+    model = rv.from_sklearn(theirs := after_one_batch(WORKLOADS[name]))
+    ours = {"Network": partial(model.network_.predict, X), "Estimator": partial(model.predict, X)}
+    onnx = {n: partial(session_for(network_alone(theirs, X), n).run, None, {"X": X}) for n in {1, cpu_allowance()}}
+    np.testing.assert_allclose(onnx[1]()[0], ours["Network"](), atol=1e-4)
+    times = side_by_side(ours | onnx)
+    times |= side_by_side({"scikit-learn": partial(theirs.predict, X)})  # last, since its BLAS threads go on spinning
+    times["ONNX Runtime"] = min(map(times.get, onnx))
+    row = {"Workload": name} | {each: times[each] / unit for each in ("scikit-learn", "ONNX Runtime", *ours)}
+    return row | {f"{each} ratio": ratio(times["ONNX Runtime"], times[each]) for each in ours}
 
 
+@summarised("Network ratio", "Estimator ratio")
 def one_row():
-    print("Microseconds to predict one row, and the ratio to ONNX Runtime.\n")
-    compare_prediction(["tiny", "surrogate", "default"], 1, 1e-6)
+    """Microseconds to predict one row, and the ratio to ONNX Runtime."""
+    return (compare(name, 1, 1e-6) for name in SMALL)
 
 
-def many_rows():
-    print("Milliseconds to predict 100,000 rows, and the ratio to ONNX Runtime.\n")
-    compare_prediction(WORKLOADS, 100_000, 1e-3)
+@summarised("Network ratio", "Estimator ratio")
+def many_rows(workloads=tuple(WORKLOADS)):
+    """Milliseconds to predict 100,000 rows, and the ratio to ONNX Runtime."""
+    return (compare(name, 100_000, 1e-3) for name in workloads)
 
 
-def updaters(workload):
+def on_next_row(update, X, y):
     """Each call takes the next row, since on one row alone the gradient soon vanishes."""
-    X, y = workload.data()
-    rows = [(X[row : row + 1], y[row : row + 1].ravel()) for row in range(2000)]
-
-    def on_next_row(update):
-        stream = cycle(rows)
-        return lambda: update(*next(stream))
-
-    return {
-        "scikit-learn": on_next_row(started(workload, neural_network).partial_fit),
-        "partial_fit": on_next_row(started(workload, rv).partial_fit),
-        "step": on_next_row(trainer_for(workload).step),
-    }
+    rows = cycle([(X[row : row + 1], y[row : row + 1].ravel()) for row in range(2000)])
+    return lambda: update(*next(rows))
 
 
 def online():
-    print("Microseconds for one Adam update from one row, and the ratio to scikit-learn's partial_fit.\n")
-    table = []
-    for name in ("tiny", "surrogate", "default"):
-        theirs, *ours = side_by_side(updaters(WORKLOADS[name]), rounds=5).values()
-        table.append([name, *(1e6 * seconds for seconds in (theirs, *ours)), *(theirs / each for each in ours)])
-    print_table(["Workload", "scikit-learn", "partial_fit", "Trainer.step", "partial_fit ratio", "step ratio"], table)
+    """Microseconds for one Adam update from one row, and the ratio to scikit-learn's `partial_fit`."""
+    for name in SMALL:
+        workload = WORKLOADS[name]
+        ours = {"partial_fit": after_one_batch(workload, rv).partial_fit, "Trainer.step": trainer_for(workload).step}
+        updates = {"scikit-learn": after_one_batch(workload).partial_fit} | ours
+        times = side_by_side({each: on_next_row(update, *workload.data()) for each, update in updates.items()})
+        row = {"Workload": name} | {each: 1e6 * seconds for each, seconds in times.items()}
+        yield row | {f"{each} ratio": ratio(times["scikit-learn"], times[each]) for each in ours}
 
 
 if __name__ == "__main__":

@@ -1,90 +1,98 @@
-"""Training and prediction on randomly drawn cases, worst ratio first. Arguments: a seed, and how many cases."""
+"""Training and prediction on randomly drawn networks."""
 
-import sys
+from functools import partial
 
 import numpy as np
 
-from benchmarks.contest import Contest, Entry
-from benchmarks.timing import describe_machine, geometric_mean, print_table
+from benchmarks.contest import Contest, Runner, ours_on, peers_on, training_for
+from benchmarks.data import between
+from benchmarks.peers import scikit_learn
+from benchmarks.timing import run_parts, summary
 from benchmarks.workloads import Workload
 
-ACTIVATIONS = ["identity", "relu", "leaky_relu", "sigmoid", "tanh", "elu", "selu", "gelu", "silu", "mish", "softplus"]
-LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson", "binary_log_loss", "multiclass_log_loss"]
-OPTIMIZERS = ["adam", "sgd", "momentum", "rmsprop"]
+ACTIVATIONS = [*scikit_learn.ACTIVATIONS, "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus"]
+LOSSES = [*scikit_learn.LOSSES, "absolute_error", "huber", "quantile"]
+OPTIMIZERS = [*scikit_learn.OPTIMIZERS, "rmsprop"]
+LAYERS = ("LayerNorm", "Residual", "Parallel", "Lookup")
+#: Cases take these in rotation. scikit-learn can express an "MLP", and a layer's case has that layer.
+KINDS = ("MLP", "LayerNorm", "any", "Residual", "MLP", "Parallel", "any", "Lookup")
 #: A case is drawn again if one epoch would keep the slower peers for long, or a whole batch fill memory.
 MAX_FLOPS, MAX_STEPS, MAX_VALUES = 2e10, 1_500, 1e8
-SECONDS, TURNS = 0.08, 5
-PEERS = ["scikit-learn", "PyTorch", "JAX"]
+SECONDS, COLUMNS = 0.08, ("Trainer", "MLP fit", "Network.predict", "MLP predict")
 
 
-def draw(random):
-    def between(low, high):
-        return round(np.exp(random.uniform(np.log(low), np.log(high))))
+def draw(random, kind):
+    def size(low, high):
+        return between(low, high, random.random())
 
     # The network's size is drawn first and kept, so that the limits above do not weed out wide and deep ones.
-    widest, hidden_layers = between(3, 2048), random.integers(8)
+    widest, depth, is_mlp = size(3, 2048), int(random.integers(2 * (kind in LAYERS), 8)), kind == "MLP"
+    norm, residual, parallel, lookup = (
+        layer == kind or bool(not is_mlp and depth > 1 and random.random() < 0.15) for layer in LAYERS
+    )
     for _ in range(200):
-        rows = between(100, 5e6)
-        loss, is_sparse = str(random.choice(LOSSES)), random.random() < 0.1
-        hidden = [between(max(3, widest / 4), widest) for _ in range(hidden_layers)]
-        norm, residual = (bool(hidden_layers > 1 and random.random() < 0.25) for _ in range(2))
-        hidden = hidden[:1] * hidden_layers if residual else hidden
-        inputs = between(1_000, 20_000) if is_sparse else between(3, widest)
-        outputs = between(3, 50) if loss == "multiclass_log_loss" or random.random() < 0.3 else 1
+        rows, is_sparse = size(100, 5e6), not lookup and random.random() < 0.1
+        loss = str(random.choice(scikit_learn.LOSSES if is_mlp else LOSSES))
+        hidden = [size(max(3, widest / 4), widest) for _ in range(depth)]
+        inputs = size(1_000, 20_000) if is_sparse else size(3, widest)
+        outputs = size(3, 50) if loss == "multiclass_log_loss" or random.random() < 0.3 else 1
         workload = Workload(
-            (inputs, *hidden, outputs),
-            batch_size=rows if random.random() < 0.15 else between(1, min(rows, 4096)),
+            (inputs, *(hidden[:1] * depth if residual else hidden), outputs),
+            batch_size=rows if random.random() < 0.15 else size(1, min(rows, 4096)),
             rows=rows,
-            activation=str(random.choice(ACTIVATIONS)),
-            optimizer=str(random.choice(OPTIMIZERS)),
+            activation=str(random.choice(scikit_learn.ACTIVATIONS if is_mlp else ACTIVATIONS)),
+            optimizer=str(random.choice(scikit_learn.OPTIMIZERS if is_mlp else OPTIMIZERS)),
             dtype=str(random.choice(["float32", "float64"])),
             loss_name=loss,
-            dropout=0.1 if hidden and random.random() < 0.25 else 0.0,
-            sparse_values=between(5, 50) if is_sparse else None,
+            dropout=0.1 if hidden and not is_mlp and random.random() < 0.25 else 0.0,
+            sparse_values=size(5, 50) if is_sparse else None,
             norm=norm,
             residual=residual,
+            parallel=parallel,
+            tables=lookup * size(1, min(inputs - 1, 20)),
+            levels=lookup * size(2, min(rows, 2_000)),
         )
-        steps = rows / workload.batch_size
-        flops = rows * workload.flops_per_row + steps * 100 * np.dot(workload.widths[:-1], workload.widths[1:])
-        values = rows * (sum(workload.widths[1:]) + (workload.sparse_values or inputs))
+        steps, widths = rows / workload.batch_size, workload.widths
+        weights = np.dot(widths[:-1], widths[1:]) + workload.tables * workload.levels * widths[1]
+        values = rows * (sum(widths[1:]) + (workload.sparse_values or inputs) + workload.tables * widths[1])
+        flops = rows * workload.flops_per_row + steps * 100 * weights
         if flops <= MAX_FLOPS and steps <= MAX_STEPS and values <= MAX_VALUES:
             return workload
-    return draw(random)
+    return draw(random, kind)
 
 
 def describe(workload):
     extras = {
         "dropout": workload.dropout, "sparse": workload.sparse_values, "LayerNorm": workload.norm,
-        "Residual": workload.residual,
+        "Residual": workload.residual, "Parallel": workload.parallel,
+        f"Lookup of {workload.tables} × {workload.levels}": workload.tables,
     }  # fmt: skip
-    return ", ".join(
-        [workload.activation, workload.loss, workload.optimizer, workload.dtype, *filter(extras.get, extras)]
-    )
+    settings = workload.activation, workload.loss, workload.optimizer, workload.dtype, *filter(extras.get, extras)
+    row = {"Layers": workload.name, "Batch": workload.batch_size, "Rows": workload.rows}
+    return row | {"Settings": ", ".join(settings)}
 
 
-def main(seed, count):
-    print(f"{describe_machine()}. {count} cases from seed {seed}. Median ratios to the fastest peer.\n")
-    random, rows = np.random.default_rng(seed), []
-    for _ in range(count):
-        workload = draw(random)
-        ours = {each: Entry("ours", workload, SECONDS, as_estimator=each == "MLP") for each in ("Trainer", "MLP")}
-        training = Contest(workload, SECONDS, TURNS, ours, PEERS)
-        if not ours["Trainer"].error_ratio() < 1:
-            print(f"Ranvier's error did not fall on {workload}", file=sys.stderr)
-        predicting = Contest(workload, SECONDS, TURNS, ours, [*PEERS, "ONNX Runtime"], Entry.seconds_to_predict)
-        ratios = [contest.ratio(each) for each in ours for contest in (training, predicting)]
-        rivals = f"{training.fastest}, {predicting.fastest}"
-        rows.append([workload.name, workload.batch_size, workload.rows, describe(workload), rivals, *ratios])
-        print(*rows[-1], file=sys.stderr, flush=True)
-    rows.sort(key=lambda row: min(filter(None, row[5:])))
-    columns = [list(filter(None, column)) or [np.nan] for column in list(zip(*rows, strict=True))[5:]]
-    rows += [
-        [name, *[None] * 4, *map(summary, columns)]
-        for name, summary in (("geometric mean", geometric_mean), ("worst", min))
-    ]
-    header = ["Layers", "Batch", "Rows", "Settings", "Fastest peers"]
-    print_table([*header, "Trainer", "Network.predict", "MLP fit", "MLP predict"], rows)
+def compare(workload, turns):
+    ours = {"Trainer": ours_on(workload), "MLP": ours_on(workload, as_estimator=True)}
+    contest = Contest(ours, peers_on(workload, "ONNX Runtime", "JAX", "PyTorch", "scikit-learn"))
+    contest.run(training_for(SECONDS), turns, times_every_peer=False)
+    # A quantile lies off the targets by design, so its squared error may rise.
+    has_learned = workload.loss == "quantile" or contest.ask(Runner.error_left)["Trainer"] < 1
+    remark = "" if has_learned else "; Ranvier's error did not fall"
+    ratios, fastest = [*map(contest.ratio, ours)], contest.fastest
+    contest.run(partial(Runner.seconds_to_predict, seconds=SECONDS / 2), turns, times_every_peer=False)
+    row = describe(workload) | {"Fastest peers": f"{fastest}, {contest.fastest}{remark}"}
+    return row | dict(zip(COLUMNS, [*ratios, *map(contest.ratio, ours)], strict=True))
+
+
+def random_cases(seed=1, count=24, first=0, turns=5):
+    """Median ratios to the fastest peer, with their quartiles."""
+    rows = []
+    for number in range(first, first + count):
+        rows.append(compare(draw(np.random.default_rng([seed, number]), KINDS[number % len(KINDS)]), turns))
+        yield rows[-1]
+    yield from (summary(rows, COLUMNS), summary(rows, COLUMNS, "worst", min))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:] or (25732, 20)))
+    run_parts(random_cases)

@@ -1,27 +1,23 @@
 """A long mix of fits, predictions, steps, threads and forks, which fails if memory, code or the cache grows.
 
-The argument is the duration in seconds, 600 by default. Each round draws a new architecture with a new
-activation formula, so new kernels keep pushing old ones out of memory and out of the cache on disk.
+Each round draws a new architecture with a new activation formula, so new kernels keep pushing old ones out of memory
+and out of the cache on disk.
 """
 
 import gc
 import os
 import pickle
-import sys
-import tempfile
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from time import perf_counter
-from typing import NamedTuple
 
 import numpy as np
 import psutil
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 
 import ranvier as rv
-from benchmarks.timing import describe_machine, print_table
+from benchmarks.data import scratch
+from benchmarks.timing import run_parts
 from ranvier.backends.cpu import code_cache, jit, linker
 from ranvier.tuning import TUNING
 
@@ -31,24 +27,10 @@ SAMPLES = 20
 TOLERANCE = 0.02
 
 SQUASHES = (
-    rv.ops.tanh,
-    rv.ops.sigmoid,
-    rv.ops.sin,
-    lambda z: z / (1 + abs(z)),
-    lambda z: rv.ops.exp(-z * z),
+    rv.ops.tanh, rv.ops.sigmoid, rv.ops.sin, lambda z: z / (1 + abs(z)), lambda z: rv.ops.exp(-z * z),
     lambda z: rv.ops.where(z > 0, z, 0.1 * z),
-)
+)  # fmt: skip
 JOINS = (lambda a, b: a + b, lambda a, b: a - b, lambda a, b: a * b)
-
-
-class Sample(NamedTuple):
-    seconds: int
-    architectures: int
-    kernels_built: int
-    resident_mb: float
-    loaded_kernels: int
-    cache_entries: int
-    threads: int
 
 
 def pick(random, options):
@@ -88,7 +70,7 @@ def in_threads(trainer, X, Y):
         return np.array_equal(trainer.network.predict(X[first:]), expected[first:])
 
     with ThreadPoolExecutor(3) as pool:
-        require(all(pool.map(work, (0, 7, len(X) - 1))), "threads predicted other values")
+        assert all(pool.map(work, (0, 7, len(X) - 1))), "threads predicted other values"
 
 
 def in_a_fork(trainer, X, Y):
@@ -101,8 +83,8 @@ def in_a_fork(trainer, X, Y):
             os._exit(0)
     os.close(writer)
     with os.fdopen(reader, "rb") as pipe:
-        require(trainer.fit(X, Y, 2).loss == pickle.load(pipe), "a forked child reached other losses")
-    require(os.waitpid(child, 0)[1] == 0, "a forked child crashed")
+        assert trainer.fit(X, Y, 2).loss == pickle.load(pipe), "a forked child reached other losses"
+    assert os.waitpid(child, 0)[1] == 0, "a forked child crashed"
 
 
 def step_by_step(trainer, X, Y):
@@ -112,7 +94,7 @@ def step_by_step(trainer, X, Y):
 
 
 def with_derivatives(trainer, X, Y):
-    require(np.isfinite(trainer.network.jacobian(X[:20])).all(), "a Jacobian is not finite")
+    assert np.isfinite(trainer.network.jacobian(X[:20])).all(), "a Jacobian is not finite"
 
 
 def on_sparse_rows(trainer, X, Y):
@@ -128,62 +110,44 @@ def through_an_estimator(trainer, X, Y):
 USES = (in_threads, in_a_fork, step_by_step, with_derivatives, on_sparse_rows, through_an_estimator)
 
 
-def require(condition, failure):
-    if not condition:
-        sys.exit(f"Failed: {failure}.")
-
-
-def take_sample(seconds, architectures):
+def take_sample():
     gc.collect()
-    process = psutil.Process()
-    return Sample(
-        round(seconds),
-        architectures,
-        linker.load_kernel.cache_info().misses,
-        process.memory_info().rss / 1e6,
-        sum(type(each) is jit.Code for each in gc.get_objects()),
-        sum(1 for _ in code_cache.folder().iterdir()),
-        process.num_threads(),
-    )
+    return {
+        "Kernels built": linker.load_kernel.cache_info().misses,
+        "Resident MB": psutil.Process().memory_info().rss / 1e6,
+        "Loaded kernels": sum(type(each) is jit.Code for each in gc.get_objects()),
+        "Cache entries": sum(1 for _ in code_cache.folder().iterdir()),
+        "Threads": psutil.Process().num_threads(),
+    }
 
 
-def soak(duration):
+def judge(samples):
+    found, quarter = {key: [each[key] for each in samples] for key in samples[0]}, SAMPLES // 4
+    assert found["Kernels built"][-2 * quarter] > linker.MAX_KERNELS, "the run was too short to fill the caches"
+    before, last = median(found["Resident MB"][-2 * quarter : -quarter]), median(found["Resident MB"][-quarter:])
+    assert last <= (1 + TOLERANCE) * before, f"memory grew from {before:.1f} to {last:.1f} MB"
+    # Beyond those that are kept for later, there are the runtime and the kernels of the living network.
+    assert max(found["Loaded kernels"]) <= linker.MAX_KERNELS + 50, "loaded code grew"
+    assert max(found["Cache entries"]) <= TUNING.cache_entries, "the disk cache grew"
+    assert max(found["Threads"][-quarter:]) <= max(found["Threads"][:-quarter]), "threads grew"
+    return f"Memory is level, at {before:.1f} and then {last:.1f} MB. Loaded code and the cache are bounded."
+
+
+def soak(seconds=600):
+    """What the process holds as the run goes on."""
+    os.environ["RANVIER_CACHE"] = str(scratch())
     random, start, architectures, samples = np.random.default_rng(0), perf_counter(), 0, []
     while len(samples) < SAMPLES:
         trainer, X, Y = draw_case(random)
         trainer.fit(X, Y, 2)
-        require(np.isfinite(trainer.network.predict(X)).all(), "a prediction is not finite")
+        assert np.isfinite(trainer.network.predict(X)).all(), "a prediction is not finite"
         USES[architectures % len(USES)](trainer, X, Y)
         architectures += 1
-        if (seconds := perf_counter() - start) >= duration * (len(samples) + 1) / SAMPLES:
-            samples.append(take_sample(seconds, architectures))
-            print(samples[-1], file=sys.stderr, flush=True)
-    return samples
-
-
-def judge(samples):
-    quarter = SAMPLES // 4
-    before, last = samples[-2 * quarter : -quarter], samples[-quarter:]
-    require(before[0].kernels_built > linker.MAX_KERNELS, "the run was too short to fill the caches")
-    memory = [median(each.resident_mb for each in part) for part in (before, last)]
-    require(memory[1] <= (1 + TOLERANCE) * memory[0], "memory grew from {:.1f} to {:.1f} MB".format(*memory))
-    # Beyond those that are kept for later, there are the runtime and the kernels of the living network.
-    require(max(each.loaded_kernels for each in samples) <= linker.MAX_KERNELS + 50, "loaded code grew")
-    require(max(each.cache_entries for each in samples) <= TUNING.cache_entries, "the disk cache grew")
-    require(max(each.threads for each in last) <= max(each.threads for each in samples[:-quarter]), "threads grew")
-    print("Memory is level, at {:.1f} and then {:.1f} MB. Loaded code and the cache are bounded.".format(*memory))
-
-
-def main(duration):
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["RANVIER_CACHE"] = folder
-        print(f"{describe_machine()}.\n")
-        samples = soak(duration)
-    header = ["Seconds", "Architectures", "Kernels built", "Resident MB", "Loaded kernels", "Cache entries", "Threads"]
-    print_table(header, samples)
-    judge(samples)
+        if (elapsed := perf_counter() - start) >= seconds * (len(samples) + 1) / SAMPLES:
+            samples.append(take_sample())
+            yield {"Seconds": round(elapsed), "Architectures": architectures} | samples[-1]
+    yield judge(samples)
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 600)
+    run_parts(soak)

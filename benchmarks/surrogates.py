@@ -1,17 +1,13 @@
-"""SurrogateRegressor against scikit-learn's Gaussian process. Name parts to run only those.
-
-The parts are "few", "others", "noise", "many", "time", "gradients", "field", "explore" and "minimize".
+"""SurrogateRegressor against scikit-learn's Gaussian process.
 
 An error is the root mean square on 2,000 new points, as a share of the output's standard deviation. A ratio is that of
 the medians over three seeds. Means of ratios are geometric, and count each as at least 0.1. The peer's errors are kept
 in the temporary folder, since they cost most of the time. "gradients" needs SMT.
 """
 
-import sys
 import warnings
 from pathlib import Path
 from tempfile import gettempdir
-from time import perf_counter
 
 import numpy as np
 from joblib import Memory
@@ -24,9 +20,17 @@ from sklearn.preprocessing import MinMaxScaler
 
 import ranvier as rv
 from benchmarks.surrogate_functions import FIELDS, FUNCTIONS, OTHERS, STANDARD
-from benchmarks.timing import describe_machine, print_table
+from benchmarks.timing import run_parts, summarised, timed
 
 SEEDS, FEW, TEST_POINTS = range(3), (30, 60, 120), 2000
+#: The functions, the numbers of samples, the noise and the seeds of each comparison.
+GROUPS = {
+    "few": [(STANDARD, FEW)],
+    "others": [(OTHERS, FEW)],
+    "noise": [(STANDARD, FEW, 0.01), (STANDARD, FEW, 0.1)],
+    "many": [(STANDARD, [300]), (["piston", "rosenbrock", "reaction rate"], [2000], 0.0, [0])],
+    "field": [(FIELDS, [300], 0.0, [0])],
+}
 cached = Memory(Path(gettempdir(), "ranvier-surrogates"), verbose=0).cache
 
 
@@ -65,63 +69,41 @@ def peer_error(name, rows, seed, noise):
 
 def compare(names, sizes, noise=0.0, seeds=SEEDS):
     """Bands and reported errors are judged on new samples, which have the noise too."""
-    table, covered, reported = [], [], []
+    ratios, covered, reported = [], [], []
+    yield f"With {noise:.0%} noise and {len(seeds)} seed(s):"
     for name in names:
-        table.append([name])
-        X, y = sample(name, TEST_POINTS, 100, noise)
+        (X, y), row = sample(name, TEST_POINTS, 100, noise), {"Function": name}
         for rows in sizes:
             models = [ours(*sample(name, rows, seed, noise)) for seed in seeds]
             theirs = np.median([peer_error(name, rows, seed, noise) for seed in seeds])
-            table[-1].append(float(np.median([error(model.predict, name) for model in models]) / theirs))
+            ratios.append(np.median([error(model.predict, name) for model in models]) / theirs)
+            row[f"{rows} samples"] = ratios[-1]
             for model in models:
                 mean, std = model.predict(X, return_std=True)
                 covered.append(np.mean(abs(mean - y) < 1.96 * std))
                 reported.append(np.sqrt(np.mean(model.validation_error_**2) / np.mean((mean - y) ** 2)))
-    ratios = np.array([row[1:] for row in table])
-    print(f"Error over the Gaussian process's, with {noise:.0%} noise and {len(seeds)} seed(s).\n")
-    print_table(["Function", *(f"{rows} samples" for rows in sizes)], table)
-    print(
-        f"Mean {gmean(np.maximum(ratios, 0.1), axis=None):.2f}, worst {ratios.max():.2f}. 95% bands cover "
-        f"{np.mean(covered):.1%}. The reported error is within a factor of 3 in "
-        f"{np.mean(abs(np.log(reported)) < np.log(3)):.0%} of runs.\n"
-    )
+        yield row
+    yield {
+        "Mean": gmean(np.maximum(ratios, 0.1)),
+        "Worst": max(ratios),
+        "95% bands cover": f"{np.mean(covered):.1%}",
+    } | {"`validation_error_` within 3x of the true error": f"{np.mean(abs(np.log(reported)) < np.log(3)):.0%}"}
 
 
-def few():
-    compare(STANDARD, FEW)
-
-
-def others():
-    compare(OTHERS, FEW)
-
-
-def noise():
-    for share in (0.01, 0.1):
-        compare(STANDARD, FEW, share)
-
-
-def many():
-    compare(STANDARD, [300])
-    compare(["piston", "rosenbrock", "reaction rate"], [2000], seeds=[0])
-
-
-def field():
-    compare(FIELDS, [300], seeds=[0])
+def errors(groups=tuple(GROUPS)):
+    """Error over the Gaussian process's."""
+    for group in groups:
+        for arguments in GROUPS[group]:
+            yield from compare(*arguments)
 
 
 def time():
-    def seconds(fit, name, rows):
-        data, start = sample(name, rows, 0), perf_counter()
-        fit(*data)
-        return perf_counter() - start
-
-    table = []
+    """Seconds for a whole fit, timed once on each standard function."""
+    ours(*sample("piston", 30, 0))  # compiles
     for rows in (*FEW, 300):
-        seconds(ours, "piston", 30)
-        times = np.array([[seconds(fit, name, rows) for fit in (ours, peer)] for name in STANDARD])
-        ratios = times[:, 0] / times[:, 1]
-        table.append([rows, *np.median(times, axis=0).tolist(), float(np.median(ratios)), float(ratios.max())])
-    print_table(["Samples", "Ranvier, s", "Gaussian process, s", "Median ratio", "Worst"], table)
+        own, theirs = np.transpose([[timed(fit, *sample(name, rows, 0)) for fit in (ours, peer)] for name in STANDARD])
+        row = {"Samples": rows, "Median seconds": np.median(own), "The peer's": np.median(theirs)}
+        yield row | {"Median ratio": np.median(own / theirs), "Worst": max(own / theirs)}
 
 
 def with_gradients(name, seed):
@@ -142,25 +124,24 @@ def genn_error(name, seed):
 
 
 def gradients():
-    table = []
+    """Errors at 30 samples."""
     for name in ("borehole", "wing weight", "piston"):
         data = [with_gradients(name, seed) for seed in SEEDS]
-        errors = [[error(ours(X, y, jacobian=given).predict, name) for given in (None, J)] for X, y, J in data]
-        theirs = float(np.median([genn_error(name, seed) for seed in SEEDS]))
-        table.append([name, *(f"{each:.2g}" for each in (*np.median(errors, axis=0), theirs))])
-    print_table(["Error at 30 samples", "Ranvier, values", "Ranvier, with gradients", "GENN, with gradients"], table)
+        found = [[error(ours(X, y, jacobian=given).predict, name) for given in (None, J)] for X, y, J in data]
+        (alone, both), theirs = np.median(found, axis=0), np.median([genn_error(name, seed) for seed in SEEDS])
+        yield {"Function": name, "Values alone": alone, "With gradients": both, "GENN, with gradients": theirs}
 
 
-def explore():
-    def errors(name, seed):
-        function, box = FUNCTIONS[name]
-        X, y = sample(name, 20, seed)
-        X = np.vstack([X, ours(X, y).suggest(30, box)])
-        return [error(ours(*data).predict, name) for data in ((X, function(*X.T)), sample(name, 50, seed))]
-
-    ratios = {name: np.divide(*np.median([errors(name, seed) for seed in range(5)], axis=0)) for name in STANDARD}
-    print("20 samples and one batch of 30 suggestions, over 50 of a Latin hypercube. Five seeds.\n")
-    print_table(["Function", "Ratio of errors"], [*map(list, ratios.items()), ["mean", gmean(list(ratios.values()))]])
+@summarised("Ratio of errors")
+def explore(seeds=5):
+    """20 samples and one batch of 30 suggestions, over 50 of a Latin hypercube."""
+    for name in STANDARD:
+        (function, box), found = FUNCTIONS[name], []
+        for seed in range(seeds):
+            X, y = sample(name, 20, seed)
+            X = np.vstack([X, ours(X, y).suggest(30, box)])
+            found.append([error(ours(*data).predict, name) for data in ((X, function(*X.T)), sample(name, 50, seed))])
+        yield {"Function": name, "Ratio of errors": np.divide(*np.median(found, axis=0))}
 
 
 def peer_suggestion(X, y, random):
@@ -189,20 +170,16 @@ def peer_least_found(seed):
     return least_found(peer_suggestion, seed)
 
 
-def minimize():
+def minimize(seeds=10):
+    """Hartmann-6, whose least value is -3.322: the least of 20 samples and 30 suggestions, one by one."""
+
     def suggest(X, y, random):
         return rv.SurrogateRegressor(random_state=random).fit(X, y).suggest(1, FUNCTIONS["hartmann"][1], "minimize")
 
-    found = np.array([[least_found(suggest, seed), peer_least_found(seed)] for seed in range(10)])
-    print("Hartmann-6, whose least value is -3.322: the least of 20 samples and 30 suggestions, one by one.\n")
-    rows = [
-        [name, *statistic(found, axis=0).tolist()] for name, statistic in {"median": np.median, "mean": np.mean}.items()
-    ]
-    print_table(["Of ten seeds", "Ranvier", "Gaussian process"], rows)
+    own, theirs = np.transpose([[least_found(suggest, seed), peer_least_found(seed)] for seed in range(seeds)])
+    for statistic in (np.median, np.mean):
+        yield {"Of the seeds": statistic.__name__, "Ranvier": statistic(own), "Gaussian process": statistic(theirs)}
 
 
 if __name__ == "__main__":
-    print(f"{describe_machine()}\n")
-    parts = {part.__name__: part for part in (few, others, noise, many, time, gradients, field, explore, minimize)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(errors, time, gradients, explore, minimize)

@@ -1,1 +1,1 @@
-"""Other libraries as contestants. Each `run` gives a `Result`, or None for what it cannot train."""
+"""Other libraries as contestants. A `prepare(workload)` gives a `Contestant`, or None for what it cannot train."""

@@ -1,14 +1,13 @@
 """FANN's float build, through ctypes. On Debian it is the package libfann-dev."""
 
 import ctypes
-import tempfile
 from ctypes import POINTER, c_char_p, c_float, c_uint, c_void_p
 from ctypes.util import find_library
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 
 import numpy as np
 
+from benchmarks.data import scratch
 from benchmarks.workloads import Contestant
 
 LINEAR, SIGMOID, TANH = 0, 3, 5
@@ -29,10 +28,6 @@ _SIGNATURES = {
     "set_activation_function_hidden": (None, c_void_p, c_uint),
     "set_activation_function_output": (None, c_void_p, c_uint),
 }
-
-
-def is_installed():
-    return find_library("floatfann") is not None
 
 
 @cache
@@ -63,10 +58,14 @@ def seed_weights(network, seed):
 
 
 def training_data(X, Y):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "rows.data")
-        np.savetxt(path, np.hstack([X, Y]), "%.9g", header=f"{len(X)} {X.shape[1]} {Y.shape[1]}", comments="")
-        return library().fann_read_train_from_file(bytes(path))
+    path = scratch("rows.data")
+    np.savetxt(path, np.hstack([X, Y]), "%.9g", header=f"{len(X)} {X.shape[1]} {Y.shape[1]}", comments="")
+    return library().fann_read_train_from_file(bytes(path))
+
+
+def train(network, data, epochs):
+    for _ in range(epochs):
+        library().fann_train_epoch(network, data)
 
 
 def predict(network, X):
@@ -77,14 +76,9 @@ def predict(network, X):
 
 def prepare(workload):
     """FANN has neither ReLU nor softmax, so it trains the same shape with sigmoids and squared error."""
-    if workload.batch_size != 1 or workload.optimizer != "sgd" or not is_installed():
+    if workload.batch_size != 1 or workload.optimizer != "sgd" or not find_library("floatfann"):
         return None
     X, y = workload.data()
     data = training_data(X, np.eye(workload.widths[-1])[y])
     network = create(workload.widths, INCREMENTAL, workload.learning_rate)
-
-    def train(epochs):
-        for _ in range(epochs):
-            library().fann_train_epoch(network, data)
-
-    return Contestant(train, lambda rows: predict(network, rows))
+    return Contestant(partial(train, network, data), partial(predict, network))

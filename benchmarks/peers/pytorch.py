@@ -1,12 +1,11 @@
 """PyTorch, with its fused optimizers where it has them."""
 
-from itertools import pairwise
-
 import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.workloads import Contestant
+import ranvier as rv
+from benchmarks.workloads import Contestant, activation_name
 
 _ACTIVATIONS = {
     "identity": nn.Identity, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh,
@@ -21,6 +20,7 @@ _LOSSES = {
     "poisson": functional.poisson_nll_loss,
     "binary_log_loss": functional.binary_cross_entropy_with_logits,
     "multiclass_log_loss": functional.cross_entropy,
+    "ranknet": lambda z, y: (functional.softplus(z.mT - z) * (y > y.mT)).sum() / len(y),
 }
 
 
@@ -29,31 +29,41 @@ class Residual(nn.Sequential):
         return x + super().forward(x)
 
 
+class Parallel(nn.Sequential):
+    def forward(self, x):
+        return torch.hstack([branch(x) for branch in self])
+
+
+class Lookup(nn.Module):
+    def __init__(self, inputs, units, sizes):
+        super().__init__()
+        self.plain, self.starts = inputs - sum(sizes), torch.tensor([0, *sizes[:-1]]).cumsum(0)
+        self.linear, self.table = nn.Linear(self.plain, units), nn.EmbeddingBag(sum(sizes), units, mode="sum")
+        nn.init.normal_(self.table.weight, std=inputs**-0.5)
+
+    def forward(self, x):
+        return self.linear(x[:, : self.plain]) + self.table(x[:, self.plain :].long() + self.starts)
+
+
 def prepare(workload):
     torch.manual_seed(0)
-    X, y = workload.data()
-    y, layers = torch.tensor(y), []
-    for fan_in, units in pairwise(workload.widths[:-1]):
-        block = [nn.LayerNorm(fan_in)] if layers and workload.norm else []
-        block += [nn.Linear(fan_in, units), _ACTIVATIONS[workload.activation]()]
-        block += [nn.Dropout(workload.dropout)] if workload.dropout else []
-        layers += [Residual(*block)] if layers and workload.residual else block
-    model = nn.Sequential(*layers, nn.Linear(*workload.widths[-2:]))
-    model = model.to(getattr(torch, workload.dtype))
-    parameters, rate = model.parameters(), workload.learning_rate
+    (X, y), network = workload.data(), workload.network()
+    layers = *network.layers[:-1], rv.Dense(network.n_outputs)  # the losses take raw scores
+    model = nn.Sequential(*_modules(layers, network.named_parameters()))[:-1].to(getattr(torch, workload.dtype))
+    last, rate = _ACTIVATIONS[activation_name(network.layers[-1])](), workload.learning_rate
     if workload.optimizer == "adam":
-        optimizer = torch.optim.Adam(parameters, rate, fused=True)
+        optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
     elif workload.optimizer == "rmsprop":
-        optimizer = torch.optim.RMSprop(parameters, rate, alpha=0.9, foreach=True)
+        optimizer = torch.optim.RMSprop(model.parameters(), rate, alpha=0.9, foreach=True)
     else:
-        optimizer = torch.optim.SGD(parameters, rate, 0.9 * (workload.optimizer == "momentum"), fused=True)
+        optimizer = torch.optim.SGD(model.parameters(), rate, 0.9 * (workload.optimizer == "momentum"), fused=True)
 
     def tensor(rows):
         if not workload.sparse_values:
             return torch.as_tensor(rows)
         return torch.sparse_csr_tensor(rows.indptr, rows.indices, rows.data, rows.shape, check_invariants=False)
 
-    inputs = X if workload.sparse_values else tensor(X)
+    inputs, targets = tensor(X), torch.tensor(y)
 
     def train(epochs):
         model.train()
@@ -61,11 +71,25 @@ def prepare(workload):
             for batch in torch.randperm(workload.rows).split(workload.batch_size):
                 optimizer.zero_grad()
                 rows = tensor(X[batch.numpy()]) if workload.sparse_values else inputs[batch]
-                _LOSSES[workload.loss](model(rows), y[batch]).backward()
+                _LOSSES[workload.loss](model(rows), targets[batch]).backward()
                 optimizer.step()
 
-    @torch.inference_mode()
-    def predict(rows):
-        return _ACTIVATIONS[workload.last_activation]()(model.eval()(tensor(rows))).numpy()
+    return Contestant(train, torch.inference_mode()(lambda rows: last(model.eval()(tensor(rows))).numpy()))
 
-    return Contestant(train, predict)
+
+def _modules(layers, parameters, prefix=""):
+    """Of the same shapes, with PyTorch's own starting weights."""
+    for index, layer in enumerate(layers):
+        path = f"{prefix}{index}."
+        if isinstance(layer, rv.LayerNorm):
+            yield nn.LayerNorm(len(parameters[path + "gain"]))
+        elif isinstance(layer, rv.Residual):
+            yield Residual(*_modules(layer.layers, parameters, path))
+        elif isinstance(layer, rv.Parallel):
+            branches = (_modules(each, parameters, f"{path}{i}.") for i, each in enumerate(layer.branches))
+            yield Parallel(*(nn.Sequential(*each) for each in branches))
+        else:
+            shape = parameters[path + "weights"].shape
+            yield Lookup(*shape, layer.sizes) if isinstance(layer, rv.Lookup) else nn.Linear(*shape)
+            yield _ACTIVATIONS[activation_name(layer)]()
+            yield from [nn.Dropout(layer.dropout)] if layer.dropout else []

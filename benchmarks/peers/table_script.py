@@ -28,12 +28,12 @@ def train(data, plan, output, cores):
 
     from benchmarks.peers import tabular_jax
 
-    plan = tabular_jax.Plan(*(tuple(part) if isinstance(part, list) else part for part in json.loads(plan)))
+    plan = json.loads(plan)
     frame = read(data).with_columns(pl.col(pl.String).fill_null("").rank("dense").cast(pl.Int32) - 1)
     numbers = frame.select(pl.col("^number.*$").cast(pl.Float32)).to_numpy()
     codes = frame.select(pl.col("^category.*$")).to_numpy().astype(np.int32).reshape(len(frame), -1)
     y = frame["y"].to_numpy()
-    y = y if plan.loss == "log_loss" else np.float32((y - y.mean()) / y.std())
+    y = y if plan["loss"] == "log_loss" else np.float32((y - y.mean()) / y.std())
     weights = jax.tree.leaves(tabular_jax.Ensemble(plan, numbers, codes, y).fit(int(cores)).members)
     assert all(np.isfinite(each).all() for each in weights)
     np.savez(output, *weights)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 #: Up to this many categories, a product with one-hot rows is quicker than a look-up.
-_ONE_HOT = 64
+ONE_HOT = 64
 _PREDICTED_AT_ONCE = 1024
 
 
@@ -22,14 +22,14 @@ class Plan(NamedTuple):
     loss: str  # "squared_error", "log_loss", "lambdarank" or "listwise"
     outputs: int
     hidden: tuple[int, ...]
-    members: int
-    folds: int
-    rounds: int
-    #: The updates in a round, and the rows or queries in each.
-    steps: int
-    batch: int
     #: The most for each numeric column.
     bins: int
+    members: int = 1
+    folds: int = 1
+    rounds: int = 1
+    #: The updates in a round, and the rows or queries in each.
+    steps: int = 1
+    batch: int = 1
     dropout: float = 0.0
 
 
@@ -52,14 +52,16 @@ _LOSSES = {
 
 
 class Ensemble:
-    """`numbers` is a float32 matrix with NaN where missing, and `codes` an int32 matrix of categories from 0.
+    """`plan` is a dict with the fields of a `Plan`.
 
-    `y` has standardised quantities or class numbers. To rank, each row of `queries` lists the rows of one query,
-    and `y` has the same shape.
+    `numbers` is a float32 matrix with NaN where missing, and `codes` an int32 matrix of categories from 0. `y` has
+    standardised quantities or class numbers. To rank, each row of `queries` lists the rows of one query, and `y` has
+    the same shape.
     """
 
     def __init__(self, plan, numbers, codes, y, queries=None):
-        self.plan, self.members = plan, []
+        jax.config.update("jax_enable_x64", False)
+        self.plan, self.members = (plan := Plan(**plan)._replace(hidden=tuple(plan["hidden"]))), []
         queries, y = (np.arange(len(y))[:, None], y[:, None]) if queries is None else (queries, y)
         self._data = jax.device_put((numbers, codes, queries, y))
         self._order = np.random.default_rng(0).permutation(len(queries))
@@ -140,10 +142,10 @@ def _forward(encoding, parameters, numbers, codes, dropout=0.0, key=None):
         jnp.isnan(numbers[:, np.int32(encoding.flagged)]),
         jnp.clip((known[:, columns.astype(int)] - low) * (1 / (high - low)), 0, 1),
     ]
-    inputs += [jax.nn.one_hot(codes[:, i], size) for i, size in enumerate(encoding.levels) if size <= _ONE_HOT]
+    inputs += [jax.nn.one_hot(codes[:, i], size) for i, size in enumerate(encoding.levels) if size <= ONE_HOT]
     inputs, table = jnp.hstack(inputs), parameters["weights"][0] * parameters["scales"]
     sums = inputs @ table[: (first := inputs.shape[1])]
-    if large := [i for i, size in enumerate(encoding.levels) if size > _ONE_HOT]:
+    if large := [i for i, size in enumerate(encoding.levels) if size > ONE_HOT]:
         sizes = np.int32(encoding.levels)[large]
         sums += table[first + sizes.cumsum() - sizes + jnp.clip(codes[:, large], 0, sizes - 1)].sum(axis=1)
     sums = sums * len(table) ** -0.5 + parameters["biases"][0]
