@@ -13,7 +13,8 @@ from ranvier.compiler.lowering import Lowering, Options
 from ranvier.compiler.partition import Partitioner
 from ranvier.compiler.program import Kernel, Loop, Region, Slot, TrainingRegions, Whole, serial
 from ranvier.compiler.queries import CutQueries, QueryLoss
-from ranvier.compiler.updates import Updates, factor_nodes
+from ranvier.compiler.segments import factor_nodes
+from ranvier.compiler.updates import Updates
 from ranvier.compiler.weights import WeightStore
 from ranvier.ir.formula import Formula
 

@@ -5,11 +5,8 @@ used while that is in the cache. The copies of the weights that products read ar
 The loops of a lazy segment run over a list of the rows that the batch touched.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,78 +26,18 @@ from ranvier.compiler.kernels import (
     units_per_line,
 )
 from ranvier.compiler.lowering import Lowering, gains_by_bfloat16
-from ranvier.compiler.method import Update, masked, mean_gradient, soundness
 from ranvier.compiler.program import Kernel, Loop, Region, Transposed, Whole, serial
-from ranvier.compiler.weights import RightOperand, cumulate, ordered_tables, running_sums
+from ranvier.compiler.segments import DenseTerm, GradientSum, Segment, chain_of, groups_of, leaves_of
+from ranvier.compiler.update_formulas import UpdateTraits, norm_formula, update_formula
+from ranvier.compiler.weights import cumulate, ordered_tables, running_sums
 from ranvier.ir import ops
 from ranvier.ir.building import IDENTITY, names
-from ranvier.ir.expr import Expr, Operand, variable
+from ranvier.ir.expr import variable
 from ranvier.ir.formula import Formula
 from ranvier.ir.graph import Elementwise, Node, OuterSum, Param, Term
 
 #: A gradient that is not stored is made in panels of about this size.
 _PANEL_BYTES = 1 << 16
-
-
-class _Factors(NamedTuple):
-    """A term of a gradient, cut to a segment: `left.T @ right` over the rows of a block."""
-
-    left: Array
-    right: Array
-    kind: type[MatMulKernel] = MatMulKernel
-
-
-@dataclass(eq=False)
-class _Sum:
-    """An `OuterSum`'s part of a segment."""
-
-    width: int
-    dense: list[_Factors]
-    sparse: list[Term]
-    #: What the update reads: the stored sum, or each thread's panel.
-    values: Array
-    #: The rows of the stored sum. It is zero between batches.
-    stored: Array | None
-    #: With pieces, each piece's share.
-    shares: Array
-
-
-@dataclass(eq=False)
-class _Segment:
-    """Rows of some parameters whose gradients depend on each other, such as weights and their scales."""
-
-    parameters: list[Param]
-    rows: range
-    #: The rows as they are stored, which for a transposed column is one.
-    stored_rows: range
-    sums: dict[Node, _Sum]
-    operands: list[RightOperand]
-    #: If it is lazy: the rows that the batch touched, and the scalar that counts them.
-    touched: tuple[Array, Array] | None = None
-    #: If it is lazy: its rows' terms of each sum over the parameters.
-    columns: list[tuple[str, Array]] = field(default_factory=list)
-
-
-class _Traits(NamedTuple):
-    """What sets the update of one parameter apart."""
-
-    #: Its summed gradient, over x0, x1 and so on.
-    chain: Formula
-    is_penalised: bool
-    is_masked: bool
-    #: The variable of `chain` that is the parameter itself, and the one that is the product `source * delta`.
-    own: str = ""
-    outer: str = ""
-    #: The number of stored sums to set to zero.
-    clears: int = 0
-    #: Whether the batch is one row of weight 1, so that its sum is its mean.
-    is_mean: bool = False
-
-
-def factor_nodes(gradients: Mapping[Param, Node]) -> list[Node]:
-    """The nodes that the block must compute for these gradients."""
-    sums = dict.fromkeys(node for gradient in gradients.values() for node in _chain(gradient)[1])
-    return [x for node in sums if isinstance(node, OuterSum) for x in node.operands if x.rows is None]
 
 
 class Updates:
@@ -115,7 +52,7 @@ class Updates:
         self._layout, self._gradients, self._arrays = job.graph.layout, job.graph.gradients, job.state.arrays
         self._dtype = dtype = self._layout.dtype
         self._ones = np.ones((job.blocks.size, 1), dtype)
-        self._segments = [segment for group in _groups(self._gradients) for segment in self._cut(group)]
+        self._segments = [segment for group in groups_of(self._gradients) for segment in self._cut(group)]
         self._undo = self._layout.allocate(len(self._arrays) if job.is_guarded else 0)
         widths = [each.width for segment in self._segments for each in segment.sums.values()]
         self._zero = zeros((padded(max(widths, default=1), dtype),), dtype)
@@ -157,7 +94,7 @@ class Updates:
         regions = [Region(tables), *(self._clip() if self._job.update.is_clipped else ())]
         operands = self._lowering.weights.operands.values()
         stale = [
-            x for x in operands if not self._job.is_guarded and not self._gradients.keys().isdisjoint(_leaves(x.node))
+            x for x in operands if not self._job.is_guarded and not self._gradients.keys().isdisjoint(leaves_of(x.node))
         ]
         loops, later = [], list(stale)
         for segment in self._segments:
@@ -195,13 +132,13 @@ class Updates:
                 for array, old in zip(self._arrays, self._undo, strict=True):
                     self._part(segment, array, parameter)[rows] = self._part(segment, old, parameter)[rows]
 
-    def _cut(self, group: list[Param]) -> Iterator[_Segment]:
+    def _cut(self, group: list[Param]) -> Iterator[Segment]:
         """Cut a group's rows wherever a term of its gradients starts or ends."""
-        nodes = {x: None for p in group for x in _chain(self._gradients[p])[1] if isinstance(x, OuterSum)}
+        nodes = {x: None for p in group for x in chain_of(self._gradients[p])[1] if isinstance(x, OuterSum)}
         bounds = {0, group[0].rows or 1, *(end for x in nodes for t in x.terms for end in (t.first, t.rows.stop))}
         is_transposed, dtype = self._layout.placements[group[0]].is_transposed, self._dtype
         for rows in (range(*ends) for ends in pairwise(sorted(bounds))):
-            stored_rows, sums = range(1) if is_transposed else rows, dict[Node, _Sum]()
+            stored_rows, sums = range(1) if is_transposed else rows, dict[Node, GradientSum]()
             for node in nodes:
                 terms = [term for term in node.terms if rows.start in term.rows]
                 dense = [self._factors(term, rows, is_transposed) for term in terms if not is_sparse(term.left)]
@@ -211,7 +148,7 @@ class Updates:
                 )
                 stride = self._layout.placements[group[0]].stride if is_transposed else padded(width, dtype)
                 shares = zeros((self._pieces, len(stored_rows), stride), dtype)
-                sums[node] = total = _Sum(width, dense, sparse, shares, None, shares)
+                sums[node] = total = GradientSum(width, dense, sparse, shares, None, shares)
                 if sparse or not dense or self._job.blocks.are_many or self._job.update.is_clipped:
                     total.values = total.stored = zeros((len(stored_rows), stride), dtype)
             for total in (each for each in sums.values() if each.stored is None):
@@ -220,15 +157,15 @@ class Updates:
             operands = [
                 operand
                 for operand in self._lowering.weights.operands.values()
-                if operand.rows == rows and {*group} >= (_leaves(operand.node) & self._gradients.keys()) > set()
+                if operand.rows == rows and {*group} >= (leaves_of(operand.node) & self._gradients.keys()) > set()
             ]
             is_lazy = self._job.method.allows_lazy and group[0].is_lazy and all(
                 not total.dense and all(reads_few_rows(term.left) for term in total.sparse) for total in sums.values()
             )  # fmt: skip
             touched = (np.zeros(len(rows) + 1, np.int64), scalar(0)) if is_lazy else None
-            yield _Segment(group, rows, stored_rows, sums, operands, touched)
+            yield Segment(group, rows, stored_rows, sums, operands, touched)
 
-    def _list_touched(self, segment: _Segment, touched: Array, length: Array) -> Iterator[Kernel]:
+    def _list_touched(self, segment: Segment, touched: Array, length: Array) -> Iterator[Kernel]:
         height, rows_before = len(segment.rows), self._job.cursor["done"]
         is_listed = Whole(np.zeros(height, np.uint8))
         for term in (term for total in segment.sums.values() for term in total.sparse):
@@ -240,21 +177,23 @@ class Updates:
                 )  # fmt: skip
                 rows_before = scalar(1)
 
-    def _factors(self, term: Term, rows: range, is_transposed: bool) -> _Factors:
+    def _factors(self, term: Term, rows: range, is_transposed: bool) -> DenseTerm:
         lowering, skipped = self._lowering, rows.start - term.first
         if is_transposed:
-            return _Factors(lowering.view(term.right), lowering.read(term.left))
+            return DenseTerm(lowering.view(term.right), lowering.read(term.left))
         if term.left.rows:
-            return _Factors(self._ones, lowering.read(term.right))
+            return DenseTerm(self._ones, lowering.read(term.right))
         if self._job.method.bfloat16 and gains_by_bfloat16(term.left, term.right, self._job.blocks.size):
             left, right = (lowering.bfloat16(node, across_rows=True) for node in term[:2])
-            return _Factors(left[:, skipped:], right, BFloat16MatMul)
-        return _Factors(lowering.view(term.left)[:, skipped:], lowering.read(term.right))
+            return DenseTerm(left[:, skipped:], right, BFloat16MatMul)
+        return DenseTerm(lowering.view(term.left)[:, skipped:], lowering.read(term.right))
 
-    def _sums(self) -> Iterator[tuple[_Segment, _Sum]]:
+    def _sums(self) -> Iterator[tuple[Segment, GradientSum]]:
         return ((segment, total) for segment in self._segments for total in segment.sums.values())
 
-    def _products(self, segment: _Segment, total: _Sum, start: Array, out: Array, claim: Array) -> Iterator[Kernel]:
+    def _products(
+        self, segment: Segment, total: GradientSum, start: Array, out: Array, claim: Array
+    ) -> Iterator[Kernel]:
         if self._pieces and total.dense:
             yield AddUp(total.shares[0], total.shares.strides[0], self._pieces, start, out, total.width)
             return
@@ -263,7 +202,7 @@ class Updates:
             yield kind(columns, Whole(right), start, out, out, Epilogue.NONE, self._rows, total.width, claim=claim)
             start = out
 
-    def _scatter(self, segment: _Segment, stored: Array, term: Term) -> Loop:
+    def _scatter(self, segment: Segment, stored: Array, term: Term) -> Loop:
         (visits, indices, values), deltas = self._lowering.pairs[term.left], Whole(self._lowering.read(term.right))
         is_transposed, skipped = segment.stored_rows != segment.rows, segment.rows.start - term.first
         out = Whole(stored.T if self._layout.placements[segment.parameters[0]].is_transposed else stored)
@@ -275,7 +214,7 @@ class Updates:
         rows = len(segment.rows)
         return Loop(kernels, scalar(rows), rows) if is_transposed else self._over(segment, kernels)
 
-    def _update(self, segment: _Segment) -> Iterator[Kernel]:
+    def _update(self, segment: Segment) -> Iterator[Kernel]:
         """Each gradient is complete before any parameter of the segment changes."""
         *others, last = sorted(segment.parameters, key=lambda parameter: parameter.width)
         sums = list(segment.sums.values())
@@ -313,12 +252,12 @@ class Updates:
             yield ElementwiseKernel(Formula.of(0), {}, [total.values], total.width)
 
     def _gradient(
-        self, segment: _Segment, parameter: Param, is_outer: bool = False
-    ) -> tuple[_Traits, dict[str, Array]]:
+        self, segment: Segment, parameter: Param, is_outer: bool = False
+    ) -> tuple[UpdateTraits, dict[str, Array]]:
         """The traits of a parameter's gradient, and the arrays that its formula reads."""
-        chain, operands = _chain(self._gradients[parameter])
+        chain, operands = chain_of(self._gradients[parameter])
         weights, span = self._lowering.weights, self._span(segment, parameter)
-        traits = _Traits(chain, parameter.is_penalised and self._job.update.has_l2, parameter.mask is not None)
+        traits = UpdateTraits(chain, parameter.is_penalised and self._job.update.has_l2, parameter.mask is not None)
         inputs = dict(self._job.scalars)
         for name, node in zip(names(len(operands)), operands, strict=True):
             if node in segment.sums and is_outer:
@@ -340,7 +279,12 @@ class Updates:
         return traits, inputs
 
     def _apply_rule(
-        self, segment: _Segment, parameter: Param, traits: _Traits, inputs: dict[str, Array], cleared: Sequence[Array]
+        self,
+        segment: Segment,
+        parameter: Param,
+        traits: UpdateTraits,
+        inputs: dict[str, Array],
+        cleared: Sequence[Array],
     ) -> Kernel:
         job = self._job
         values = [self._part(segment, array, parameter) for array in self._arrays]
@@ -353,7 +297,7 @@ class Updates:
         if segment.touched:  # an average that moved only on a touch would lag far behind
             inputs["share"] = scalar(1.0)
         inputs |= dict(zip(job.update.names, values, strict=True))
-        formula = _update_formula(job.update, traits._replace(clears=len(cleared)), job.is_guarded)
+        formula = update_formula(job.update, traits._replace(clears=len(cleared)), job.is_guarded)
         return ElementwiseKernel(formula, inputs, outputs, self._width(segment, parameter))
 
     def _clip(self) -> list[Region]:
@@ -363,7 +307,7 @@ class Updates:
             kernels: list[Kernel] = []
             for parameter in segment.parameters:
                 (traits, inputs), span = self._gradient(segment, parameter), self._span(segment, parameter)
-                formula = _norm_formula(traits, span == self._width(segment, parameter))
+                formula = norm_formula(traits, span == self._width(segment, parameter))
                 kernels.append(ElementwiseKernel(formula, inputs, [self._column(segment, "norms")], span))
             loops.append(self._over_updated(segment, kernels, len(segment.stored_rows)))
         square = scalar(0.0)
@@ -371,10 +315,10 @@ class Updates:
         decide = ElementwiseKernel(shorten, {"square": square}, [self._job.scalars["clip"], square])
         return [Region(loops), self.total("norms", scalar(1.0), square), serial(decide)]
 
-    def _width(self, segment: _Segment, parameter: Param) -> int:
+    def _width(self, segment: Segment, parameter: Param) -> int:
         return len(segment.rows) if self._layout.placements[parameter].is_transposed else parameter.width
 
-    def _span(self, segment: _Segment, parameter: Param) -> int:
+    def _span(self, segment: Segment, parameter: Param) -> int:
         """The width of the rows that the formula of a parameter's gradient runs along."""
         gradient = self._gradients[parameter]
         return gradient.span if isinstance(gradient, Elementwise) else self._width(segment, parameter)
@@ -384,27 +328,27 @@ class Updates:
         placement = self._layout.placements[parameter]
         return not placement.is_transposed and (span > 1 or placement.stride == 1)
 
-    def _part(self, segment: _Segment, flat: Array, parameter: Param) -> Array:
+    def _part(self, segment: Segment, flat: Array, parameter: Param) -> Array:
         return self._layout.stored(flat, parameter)[..., segment.stored_rows.start : segment.stored_rows.stop, :]
 
-    def _over(self, segment: _Segment, kernels: list[Kernel]) -> Loop:
+    def _over(self, segment: Segment, kernels: list[Kernel]) -> Loop:
         """A loop over a segment's rows. All its loops are cut alike, so each thread keeps to its own weights."""
         height, is_aligned = len(segment.stored_rows), any(operand.needs_alignment for operand in segment.operands)
         return Loop(kernels, fixed(height), units_per_line(self._dtype) if is_aligned else 4, height)
 
-    def _over_updated(self, segment: _Segment, kernels: list[Kernel], grain: int) -> Loop:
+    def _over_updated(self, segment: Segment, kernels: list[Kernel], grain: int) -> Loop:
         """A loop over the rows of a segment that this batch updates."""
         if segment.touched is None:
             return self._over(segment, kernels)._replace(grain=grain)
         return Loop(kernels, segment.touched[1], grain=1, selection=segment.touched[0])
 
-    def _grain(self, sums: Iterable[_Sum]) -> int:
+    def _grain(self, sums: Iterable[GradientSum]) -> int:
         line = units_per_line(self._dtype)
         return line * max(
             2, _PANEL_BYTES // (line * sum(each.shares.shape[-1] for each in sums) * self._dtype.itemsize)
         )
 
-    def _column(self, segment: _Segment, name: str) -> Array:
+    def _column(self, segment: Segment, name: str) -> Array:
         """Where each of a segment's rows puts its term of a sum over the parameters."""
         rows = len(segment.stored_rows)
         if segment.touched:
@@ -415,46 +359,3 @@ class Updates:
         values, count = self._columns[name]
         count += rows
         return values[count[0] - rows : count[0]]
-
-
-def _chain(gradient: Node) -> tuple[Formula, tuple[Node, ...]]:
-    return (gradient.formula, gradient.operands) if isinstance(gradient, Elementwise) else (IDENTITY, (gradient,))
-
-
-def _leaves(node: Node) -> set[Node]:
-    return set(node.operands or [node])
-
-
-def _groups(gradients: Mapping[Param, Node]) -> list[list[Param]]:
-    """The parameters, joined wherever their gradients share a sum or one reads another parameter that learns."""
-    group_of: dict[Node, list[Node]] = {}
-    for parameter, gradient in gradients.items():
-        members = [parameter, *(x for x in _chain(gradient)[1] if isinstance(x, OuterSum) or x in gradients)]
-        joined = list(dict.fromkeys(each for member in members for each in group_of.get(member, [member])))
-        group_of |= dict.fromkeys(joined, joined)
-    groups = {id(group_of[parameter]): group_of[parameter] for parameter in gradients}
-    return [[node for node in group if isinstance(node, Param)] for group in groups.values()]
-
-
-def _mean_gradient(traits: _Traits) -> Expr:
-    known = {traits.own: variable("value"), traits.outer: variable("source") * variable("delta")}
-    (summed,) = traits.chain.substitute(**known)
-    return mean_gradient(summed, variable("value"), traits.is_penalised, traits.is_masked, traits.is_mean)
-
-
-@lru_cache(256)
-def _norm_formula(traits: _Traits, is_per_unit: bool) -> Formula:
-    gradient = _mean_gradient(traits if is_per_unit else traits._replace(own=""))
-    return Formula.of(ops.row_sum(gradient * gradient) if is_per_unit else gradient * gradient, derivatives=False)
-
-
-@lru_cache(256)
-def _update_formula(update: Update, traits: _Traits, is_guarded: bool) -> Formula:
-    """The results come in the order of the outputs in `Updates._apply_rule`."""
-    old, new = [variable(name) for name in update.names], update.new_values(_mean_gradient(traits), traits.is_masked)
-    results: list[Operand] = [*new, *(old if is_guarded else ()), *[0] * traits.clears]
-    if traits.is_penalised:
-        results.append(ops.row_sum(masked(old[0] * old[0], traits.is_masked)))
-    if is_guarded:
-        results.append(ops.row_sum(soundness(new)))
-    return Formula.of(*results, derivatives=False)

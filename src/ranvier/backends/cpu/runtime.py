@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.backends.cpu.vector.builder import Builder, Target, Variable
-from ranvier.backends.cpu.vector.values import ADDRESS, DOUBLE, INT, Number, Pointer, Type, Value
+from ranvier.backends.cpu.vector.values import ADDRESS, DOUBLE, INT, Pointer, Type, Value, ValueLike
 from ranvier.compiler.jobs import CURSOR
 from ranvier.compiler.method import PROGRESS
 
@@ -179,7 +179,7 @@ class _Record:
     def __getitem__(self, name: str) -> Value:
         return self._fields[name][0]
 
-    def __setitem__(self, name: str, value: Number) -> None:
+    def __setitem__(self, name: str, value: ValueLike) -> None:
         self._fields[name][0] = value
 
 

@@ -31,7 +31,7 @@ from ranvier.estimators.mlp.examples import (
 )
 from ranvier.estimators.mlp.monitor import RECORDS, Monitor, loss_divisor, open_curves
 from ranvier.estimators.mlp.online import Encoder, Online
-from ranvier.estimators.mlp.parameters import Constraints, batch_rows, check_parameters, hidden_widths
+from ranvier.estimators.mlp.parameters import AllowedValues, batch_rows, check_parameters, hidden_widths
 from ranvier.estimators.mlp.state import MLPState, is_stochastic
 from ranvier.estimators.mlp.weights import CopiedWeights, SharedWeights
 from ranvier.nn.losses import LossLike
@@ -66,7 +66,7 @@ class MLPDivergenceError(DivergenceError):
 
 
 class BaseMLP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MLPState, BaseEstimator, Storable, ABC):  # type: ignore[misc]
-    _constraints: ClassVar[Constraints]
+    _constraints: ClassVar[AllowedValues]
 
     _shared: SharedWeights | None = None
     _copied: CopiedWeights | None = None

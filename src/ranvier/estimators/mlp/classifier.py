@@ -16,7 +16,7 @@ from ranvier.arrays import Array, refuse_masked
 from ranvier.estimators.mlp.base import BaseMLP, has_partial_fit
 from ranvier.estimators.mlp.examples import Examples
 from ranvier.estimators.mlp.online import Encoder
-from ranvier.estimators.mlp.parameters import CALLABLE, NONE, SHARED, Constraints, instance, named
+from ranvier.estimators.mlp.parameters import CALLABLE, NONE, SHARED, AllowedValues, instance, named
 from ranvier.nn import losses
 from ranvier.nn.activations import Exp
 from ranvier.nn.network import Network
@@ -81,7 +81,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     loss: Any = "log_loss"
     class_weight: Any = None
 
-    _constraints: ClassVar[Constraints] = {
+    _constraints: ClassVar[AllowedValues] = {
         **SHARED,
         "loss": [
             named("log_loss", "cross_entropy", *(x for x, loss in losses.NAMED.items() if loss.link is not Exp)),

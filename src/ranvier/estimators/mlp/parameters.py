@@ -31,7 +31,7 @@ class Allowed(NamedTuple):
     admits: Callable[[Any], bool]
 
 
-Constraints: TypeAlias = Mapping[str, list[Allowed]]
+AllowedValues: TypeAlias = Mapping[str, list[Allowed]]
 
 
 def named(*names: str) -> Allowed:
@@ -57,7 +57,7 @@ _COUNT = _whole("[1, inf)", lambda x: x >= 1)
 _POSITIVE = real("(0.0, inf)", lambda x: 0 < x < math.inf)
 _SHARE = real("[0.0, 1.0)", lambda x: 0 <= x < 1)
 
-SHARED: Constraints = {
+SHARED: AllowedValues = {
     "hidden_layer_sizes": [ARRAY, _COUNT],
     "activation": [named(*activations.NAMED), CALLABLE],
     "solver": [named("adam", "sgd", "lbfgs"), instance(Optimizer), instance(Solver)],
@@ -79,7 +79,7 @@ SHARED: Constraints = {
 }
 
 
-def check_parameters(mlp: MLPState, constraints: Constraints) -> None:
+def check_parameters(mlp: MLPState, constraints: AllowedValues) -> None:
     for name, sets in constraints.items():
         value = getattr(mlp, name)
         if not any(allowed.admits(value) for allowed in sets):

@@ -14,7 +14,7 @@ from ranvier.arrays import Array, as_numbers, refuse_masked
 from ranvier.estimators.mlp.base import BaseMLP, has_partial_fit
 from ranvier.estimators.mlp.examples import Examples
 from ranvier.estimators.mlp.online import Encoder
-from ranvier.estimators.mlp.parameters import ARRAY, CALLABLE, SHARED, Constraints, instance, named, real
+from ranvier.estimators.mlp.parameters import ARRAY, CALLABLE, SHARED, AllowedValues, instance, named, real
 from ranvier.nn import activations, losses
 from ranvier.nn.network import Network
 
@@ -88,7 +88,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     _: KW_ONLY
     quantile: Any = 0.5
 
-    _constraints: ClassVar[Constraints] = {
+    _constraints: ClassVar[AllowedValues] = {
         **SHARED,
         "loss": [named(*losses.NAMED), instance(losses.Loss), CALLABLE],
         "solver": [named("lm"), *SHARED["solver"]],

@@ -6,7 +6,7 @@ from typing import Any
 
 from ranvier.backends.cpu.kernels.registry import Span, emits
 from ranvier.backends.cpu.vector.builder import Builder
-from ranvier.backends.cpu.vector.rows import Generator, Operand, RowLoops
+from ranvier.backends.cpu.vector.rows import ComputedOperand, RowLoops, StoredOperand
 from ranvier.backends.cpu.vector.values import INT, INT32, Matrix, Value
 from ranvier.compiler.kernels import BucketizeKernel, ElementwiseKernel, ElementwiseVariant, Extent
 from ranvier.ir.hashes import NOISE_RANGE, scramble, unit_noise
@@ -29,14 +29,16 @@ def elementwise(
 
         return at
 
-    inputs = {name: Operand(operands[name], extent) for name, extent in variant.inputs}
-    leaves: dict[int, Operand | Generator] = {}
+    inputs = {name: StoredOperand(operands[name], extent) for name, extent in variant.inputs}
+    leaves: dict[int, StoredOperand | ComputedOperand] = {}
     for index, node in enumerate(variant.template.nodes):
         if node.op == "variable":
             leaves[index] = inputs.get(node.value, noise)
         elif node.op == "constant" and isinstance(node.value, tuple):
-            leaves[index] = Operand(replace(constants, first=constants.first + node.value[0]), Extent.SCALAR)
-    outputs = [Operand(operands[f"out{i}"], extent, i in variant.totals) for i, extent in enumerate(variant.outputs)]
+            leaves[index] = StoredOperand(replace(constants, first=constants.first + node.value[0]), Extent.SCALAR)
+    outputs = [
+        StoredOperand(operands[f"out{i}"], extent, i in variant.totals) for i, extent in enumerate(variant.outputs)
+    ]
     RowLoops(code, variant.template, leaves, outputs, width, operands.get("spare")).emit(span.size)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ranvier.backends.cpu.vector.values import ADDRESS, FLAG, INT, INT32, Number, Pointer, Type, Value
+from ranvier.backends.cpu.vector.values import ADDRESS, FLAG, INT, INT32, Pointer, Type, Value, ValueLike
 
 
 class Target(NamedTuple):
@@ -42,7 +42,7 @@ class Variable:
         return self._slot[0]
 
     @value.setter
-    def value(self, new: Number) -> None:
+    def value(self, new: ValueLike) -> None:
         self._slot[0] = new
 
 

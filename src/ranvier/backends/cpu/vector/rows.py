@@ -25,7 +25,7 @@ _MOST_INTERLEAVED_FUNCTIONS = 12
 _COSTLY = {"divide", "sqrt", *TRANSCENDENTAL, *REDUCTIONS}
 
 
-class Operand(NamedTuple):
+class StoredOperand(NamedTuple):
     matrix: Matrix
     extent: Extent
     #: Whether results are added to this output, and so rows may share it.
@@ -33,7 +33,7 @@ class Operand(NamedTuple):
 
 
 #: Gives a vector of values that are stored nowhere, from a row and then a column.
-Generator: TypeAlias = Callable[[Value], Callable[[Value], Value]]
+ComputedOperand: TypeAlias = Callable[[Value], Callable[[Value], Value]]
 
 
 def _largest(a: Value, b: Value) -> Value:
@@ -53,8 +53,8 @@ class RowLoops:
     """
 
     def __init__(
-        self, code: Builder, formula: Formula, leaves: Mapping[int, Operand | Generator],
-        outputs: Sequence[Operand], width: Value, spare: Matrix | None = None,
+        self, code: Builder, formula: Formula, leaves: Mapping[int, StoredOperand | ComputedOperand],
+        outputs: Sequence[StoredOperand], width: Value, spare: Matrix | None = None,
     ) -> None:  # fmt: skip
         self._code, self._nodes, self._leaves, self._width = code, formula.nodes, leaves, width
         self._outputs = list(zip(formula.results, outputs, strict=True))
@@ -75,13 +75,13 @@ class RowLoops:
         ]
         self._functions = sum(op in TRANSCENDENTAL for op in self._operations)
         self._interleaved = _INTERLEAVED if 0 < self._functions <= _MOST_INTERLEAVED_FUNCTIONS else 1
-        self._spare = None if spare is None else Operand(spare, Extent.UNIT)
+        self._spare = None if spare is None else StoredOperand(spare, Extent.UNIT)
         #: The node that waits there, once a round has stored it.
         self._spared: int | None = None
 
         self._per_call = Printer(formula)
         for index, (op, _, value) in enumerate(formula.nodes):
-            if isinstance(leaf := leaves.get(index), Operand) and leaf.extent == Extent.SCALAR:
+            if isinstance(leaf := leaves.get(index), StoredOperand) and leaf.extent == Extent.SCALAR:
                 self._per_call.known[index] = leaf.matrix.scalar.to(code.real).broadcast()
             elif op == "constant" and leaf is None:
                 self._per_call.known[index] = code.splat(value)
@@ -141,7 +141,7 @@ class RowLoops:
                 values = joined([self._row_value(index, first, row).broadcast() for row in rows])
                 per_row.known[index] = self._typed(index, values)
 
-        def store(value: Value, out: Operand, column: Value) -> None:
+        def store(value: Value, out: StoredOperand, column: Value) -> None:
             for row, part in zip(rows, value.split(count), strict=True):
                 start = out.matrix.row(first + row)
                 start[column] = start.vector(column) + part if out.is_total else part
@@ -151,7 +151,8 @@ class RowLoops:
             leaves[self._spared] = self._spare
         sources = {
             index: [
-                leaf.matrix.row(first + row).vector if isinstance(leaf, Operand) else leaf(first + row) for row in rows
+                leaf.matrix.row(first + row).vector if isinstance(leaf, StoredOperand) else leaf(first + row)
+                for row in rows
             ]
             for index, leaf in leaves.items()
         }
@@ -190,9 +191,8 @@ class RowLoops:
             left = (self._width - column).to(code.real).broadcast(rows * lanes)
             return left > left.like([*range(lanes)] * rows)
 
-        if (
-            self._functions or len(self._operations) > _MANY_OPERATIONS
-        ):  # flagging every vector costs little here, and halves the code
+        # Flagging every vector costs little beside a costly formula, and halves the code.
+        if self._functions or len(self._operations) > _MANY_OPERATIONS:
             with code.loop(0, self._width, lanes) as column:
                 yield column, is_real(column)
             return
@@ -223,7 +223,7 @@ class RowLoops:
         """A scalar, for a node that does not vary along the row."""
         if self._extents[index] == Extent.SCALAR:
             return self._per_call.known[index].lane(0)
-        if isinstance(leaf := self._leaves.get(index), Operand):
+        if isinstance(leaf := self._leaves.get(index), StoredOperand):
             return leaf.matrix.row(first + row)[0].to(self._code.real)
         return self._stack[index][row]
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-Number: TypeAlias = "Value | int | float"
+ValueLike: TypeAlias = "Value | int | float"
 
 
 class Type(NamedTuple):
@@ -80,53 +80,53 @@ class Value:
     def __str__(self) -> str:
         return f"{_spelled(self.type)} {self.name}"
 
-    def like(self, other: Number | Sequence[float]) -> Value:
+    def like(self, other: ValueLike | Sequence[float]) -> Value:
         """`other` as a value of this one's type."""
         return other if isinstance(other, Value) else self.code.constant(other, self.type)
 
-    def _binary(self, whole: str, real: str, other: Number) -> Value:
+    def _binary(self, whole: str, real: str, other: ValueLike) -> Value:
         instruction = real if self.type.kind == "f" else whole
         return self.code.define(self.type, f"{instruction} {self}, {self.like(other).name}")
 
-    def _compare(self, whole: str, real: str, other: Number) -> Value:
+    def _compare(self, whole: str, real: str, other: ValueLike) -> Value:
         instruction = f"fcmp {real}" if self.type.kind == "f" else f"icmp {whole}"
         return self.code.define(FLAG.times(self.type.lanes), f"{instruction} {self}, {self.like(other).name}")
 
-    def __add__(self, other: Number) -> Value:
+    def __add__(self, other: ValueLike) -> Value:
         return self._binary("add", "fadd", other)
 
-    def __sub__(self, other: Number) -> Value:
+    def __sub__(self, other: ValueLike) -> Value:
         return self._binary("sub", "fsub", other)
 
-    def __rsub__(self, other: Number) -> Value:
+    def __rsub__(self, other: ValueLike) -> Value:
         return self.like(other) - self
 
-    def __mul__(self, other: Number) -> Value:
+    def __mul__(self, other: ValueLike) -> Value:
         return self._binary("mul", "fmul", other)
 
-    def __truediv__(self, other: Number) -> Value:
+    def __truediv__(self, other: ValueLike) -> Value:
         return self._binary("", "fdiv", other)
 
-    def __floordiv__(self, other: Number) -> Value:
+    def __floordiv__(self, other: ValueLike) -> Value:
         """Division of whole numbers that are not negative."""
         return self._binary("udiv", "", other)
 
-    def __mod__(self, other: Number) -> Value:
+    def __mod__(self, other: ValueLike) -> Value:
         return self._binary("urem", "", other)
 
-    def __and__(self, other: Number) -> Value:
+    def __and__(self, other: ValueLike) -> Value:
         return self._binary("and", "", other)
 
-    def __or__(self, other: Number) -> Value:
+    def __or__(self, other: ValueLike) -> Value:
         return self._binary("or", "", other)
 
-    def __xor__(self, other: Number) -> Value:
+    def __xor__(self, other: ValueLike) -> Value:
         return self._binary("xor", "", other)
 
-    def __lshift__(self, other: Number) -> Value:
+    def __lshift__(self, other: ValueLike) -> Value:
         return self._binary("shl", "", other)
 
-    def __rshift__(self, other: Number) -> Value:
+    def __rshift__(self, other: ValueLike) -> Value:
         return self._binary("lshr", "", other)
 
     def __invert__(self) -> Value:
@@ -138,39 +138,39 @@ class Value:
     def __abs__(self) -> Value:
         return self.code.intrinsic("fabs", self)
 
-    def __lt__(self, other: Number) -> Value:
+    def __lt__(self, other: ValueLike) -> Value:
         return self._compare("slt", "olt", other)
 
-    def __le__(self, other: Number) -> Value:
+    def __le__(self, other: ValueLike) -> Value:
         return self._compare("sle", "ole", other)
 
-    def __gt__(self, other: Number) -> Value:
+    def __gt__(self, other: ValueLike) -> Value:
         return self._compare("sgt", "ogt", other)
 
-    def __ge__(self, other: Number) -> Value:
+    def __ge__(self, other: ValueLike) -> Value:
         return self._compare("sge", "oge", other)
 
-    def equals(self, other: Number) -> Value:
+    def equals(self, other: ValueLike) -> Value:
         return self._compare("eq", "oeq", other)
 
-    def differs(self, other: Number) -> Value:
+    def differs(self, other: ValueLike) -> Value:
         """True for NaN, even against itself."""
         return self._compare("ne", "une", other)
 
-    def choose(self, then: Number, otherwise: Number) -> Value:
+    def choose(self, then: ValueLike, otherwise: ValueLike) -> Value:
         """`then` where this condition holds. At least one of the two must be a `Value`."""
         typed = then if isinstance(then, Value) else otherwise
         assert isinstance(typed, Value)
         return self.code.define(typed.type, f"select {self}, {typed.like(then)}, {typed.like(otherwise)}")
 
-    def at_least(self, low: Number) -> Value:
+    def at_least(self, low: ValueLike) -> Value:
         """The larger of the two. A NaN in `self` stays."""
         return (self < low).choose(low, self)
 
-    def at_most(self, high: Number) -> Value:
+    def at_most(self, high: ValueLike) -> Value:
         return (self > high).choose(high, self)
 
-    def fma(self, factor: Number, addend: Number) -> Value:
+    def fma(self, factor: ValueLike, addend: ValueLike) -> Value:
         """`self * factor + addend`, rounded once wherever the processor can."""
         return self.code.intrinsic("fmuladd", self, self.like(factor), self.like(addend))
 
@@ -262,7 +262,7 @@ class Pointer:
     def __getitem__(self, index: Value | int) -> Value:
         return self.vector(index, self.element.lanes)
 
-    def __setitem__(self, index: Value | int, value: Number) -> None:
+    def __setitem__(self, index: Value | int, value: ValueLike) -> None:
         """Store a scalar or a whole vector."""
         code = self.address.code
         stored = value if isinstance(value, Value) else code.constant(value, self.element)
