@@ -85,7 +85,7 @@ def compare(workload, turns):
     return row | dict(zip(COLUMNS, [*ratios, *map(contest.ratio, ours)], strict=True))
 
 
-def random_cases(seed=1, count=24, first=0, turns=5):
+def random_cases(seed=1, count=16, first=0, turns=5):
     """Median ratios to the fastest peer, with their quartiles."""
     rows = []
     for number in range(first, first + count):
