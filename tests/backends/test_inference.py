@@ -50,6 +50,15 @@ def test_a_sparse_vector_is_one_row_of_a_jacobian():
     np.testing.assert_allclose(net.jacobian(scipy.sparse.coo_array(row)), net.jacobian(row))
 
 
+@pytest.mark.usefixtures("force_threads")
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_threads_that_claim_rows_leave_none_out(threads):
+    net = rv.Network(600, [rv.Dense(3, "tanh")], seed=0)
+    for seed, rows in enumerate([28, 29, 191, 385, 1345, 5001] * 2):
+        X = np.random.default_rng(seed).standard_normal((rows, 600), np.float32)
+        assert_array_equal(net.predict(X, n_threads=threads), net.predict(X, n_threads=1))
+
+
 LAYOUTS = {
     "rows": np.ascontiguousarray,
     "columns": np.asfortranarray,

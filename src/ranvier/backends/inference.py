@@ -145,7 +145,7 @@ class CompiledGraph:
         noise = self._dropout and NoiseKey(scalar(self._dropout[0]), scalar(self._dropout[1]), binding.position)
         job = InferenceJob(
             outputs, self._layout, self._storage, self._constants, binding, scalar(0),
-            [Slot(node.dtype) for node in outputs], key.threads, key.grain, key.reads_in_place, noise,
+            [Slot(node.dtype) for node in outputs], key.threads, key.grain, key.reads_in_place, noise, scalar(0),
         )  # fmt: skip
         program = _Program(job, self.inputs)
         if key.capacity:
@@ -261,6 +261,7 @@ class _Program:
         self._autotuner = self._autotuner or Autotuner(self._executable, cost, job.threads)
 
         def take(most: int) -> None:
+            job.claimed[0] = 0
             rows[0] = min(max(most, job.threads * job.grain), total - position[0])
 
         while position[0] < total:

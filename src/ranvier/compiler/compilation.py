@@ -30,7 +30,7 @@ def inference_program(job: InferenceJob) -> list[Region]:
     for node, slot in zip(job.outputs, job.results, strict=True):
         source = lowering.read(node)
         lowering.kernels.append(StoreRows(source, slot, node.width, job.binding.position))
-    return [*weights.prepare(), Region([Loop(lowering.kernels, job.rows, 4, job.grain)])]
+    return [*weights.prepare(), Region([Loop(lowering.kernels, job.rows, 4, job.grain, claimed=job.claimed)])]
 
 
 def query_losses_program(

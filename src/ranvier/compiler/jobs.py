@@ -61,6 +61,8 @@ class InferenceJob(NamedTuple):
     grain: int
     reads_in_place: bool
     noise: NoiseKey | None
+    #: The scalar in which threads count the rows that they have claimed. It must be zero when they start.
+    claimed: Array
 
 
 @dataclass(eq=False)

@@ -114,6 +114,8 @@ class Loop(NamedTuple):
     parts: int = 1
     #: If given, `rows` counts entries of this list of row numbers, and `grain` must be 1.
     selection: Array | None = None
+    #: If given, threads claim rows as they go, and so a slow one takes fewer. This scalar counts them, from zero.
+    claimed: Array | None = None
 
 
 class Region(NamedTuple):

@@ -126,8 +126,8 @@ class LinkedProgram:
         return self._loops[id(loop)]
 
     def _loop_table(self, loop: Loop, kernels: Iterable[int]) -> int:
-        selection = 0 if loop.selection is None else address_of(loop.selection)
-        return self._table([self._list(kernels), address_of(loop.rows), *loop[2:-1], selection])
+        arrays = (0 if each is None else address_of(each) for each in (loop.selection, loop.claimed))
+        return self._table([self._list(kernels), address_of(loop.rows), *loop[2:-2], *arrays])
 
     def _inlined(self, loops: Sequence[Loop]) -> int:
         """One loop, of one kernel, that does all that these do."""

@@ -3,7 +3,7 @@
 A linked program is made of tables of 64-bit words. A list is a run of addresses that ends in zero.
 
     kernel   its code, its arguments...
-    loop     list of kernels, scalar of rows, align, grain, pieces, part, parts, selection
+    loop     list of kernels, scalar of rows, align, grain, pieces, part, parts, selection, scalar of claimed rows
     region   list of loops, is parallel
     entry    threads, mailboxes, list of regions, and for training the fields of `Entry`
 """
@@ -58,12 +58,33 @@ def _emit_loops(code: Builder) -> None:
 
         with code.when(pieces.equals(1)), code.loop(0, rows, grain) as row:
             run(part, row, (rows - row).at_most(grain))
-        with code.when(pieces > 1), code.loop(*_share(pieces, part, threads)) as piece:
+        claimed = each.follow(8, INT)
+        with code.when((pieces > 1) & claimed.is_set):
+            for first, last in _claims(code, claimed, rows, align, grain, threads):
+                with code.loop(first, last, grain) as row:
+                    run(part, row, (last - row).at_most(grain))
+        with code.when((pieces > 1) & ~claimed.is_set), code.loop(*_share(pieces, part, threads)) as piece:
             units = (rows + align - 1) // align
             edges = (edge - units * each[5] for edge in _share(units * each[6], piece, pieces))
             first, last = ((edge.at_least(0) * align).at_most(rows) for edge in edges)
             with code.loop(first, last + (first.equals(last) & fixed.differs(0)).to(INT), grain) as row:
                 run(piece, row, (last - row).at_most(grain))
+
+
+def _claims(
+    code: Builder, claimed: Pointer, rows: Value, align: Value, grain: Value, threads: Value
+) -> Iterator[tuple[Value, Value]]:
+    """Emit the loop over the ranges that this thread wins. They shrink, so that all threads finish together."""
+    # The smallest range is at most a grain, and such that equal threads could take equally many.
+    ranges = (rows + grain * threads - 1) // (grain * threads) * threads
+    smallest = ((rows + ranges * align - 1) // (ranges * align).at_least(1) * align).at_least(1)
+    first = code.variable(code.acquire(claimed))
+    with code.repeat_while(lambda: first.value < rows):
+        size = ((rows - first.value) // (threads * smallest * 2)).at_least(1) * smallest
+        last = (first.value + size).at_most(rows)
+        with code.when(code.claim(claimed, first.value, last)):
+            yield first.value, last
+        first.value = code.acquire(claimed)
 
 
 def _share(count: Value, part: Value, parts: Value) -> tuple[Value, Value]:

@@ -199,9 +199,11 @@ class Builder:
     def release(self, word: Pointer, number: int) -> None:
         self.emit(f"store atomic i64 {number}, {word.address} release, align 8")
 
-    def claim(self, word: Pointer, expected: int, new: int) -> Value:
+    def claim(self, word: Pointer, expected: Value | int, new: Value | int) -> Value:
         """Replace `expected` by `new` atomically, and tell whether that happened."""
-        pair = self.define(INT, f"cmpxchg {word.address}, i64 {expected}, i64 {new} acq_rel acquire")
+        pair = self.define(
+            INT, f"cmpxchg {word.address}, {self.integer(expected)}, {self.integer(new)} acq_rel acquire"
+        )
         return self.define(INT, f"extractvalue {{i64, i1}} {pair.name}, 0").equals(expected)
 
     def pause(self) -> None:
