@@ -1,4 +1,4 @@
-"""Targets that are not values: no-data codes, mistyped numbers, and a spreadsheet's row of totals."""
+"""Targets that are not values: no-data codes, and a spreadsheet's row of totals."""
 
 import re
 from collections.abc import Sequence
@@ -9,14 +9,12 @@ import numpy as np
 from ranvier.arrays import Array
 from ranvier.data.cells import MISSING, as_text, clean, fold
 from ranvier.data.reading import Column
-from ranvier.data.remarks import setting, shown, warn
+from ranvier.data.remarks import setting, shown
 from ranvier.data.table import Table
 
 #: Such as -9999, 999.9, 99998, -777, the ends of integer types, and the fill values of netCDF and GDAL.
 _USUAL_CODE = re.compile(r"-?(9{2,}[6-9]?(\.9+)?|9\.9{2,}|8{3,}|7{3,}|3276[78]|65535|214748364[78]|\d{21,})")
 _MOST_CODES, _LAST_ROWS = 4, 4
-#: A slip lies this many times as far from the median as the farthest real value.
-_GAP, _NEIGHBOURS, _ROWS_PER_SLIP, _FEWEST_ROWS = 10, 5, 200, 20
 
 
 def refuse_no_data_codes(column: Column, values: Array) -> None:
@@ -36,30 +34,6 @@ def refuse_no_data_codes(column: Column, values: Array) -> None:
                 f"and otherwise from {rest[0]:g} to {rest[-1]:g}, so that may stand for no data. "
                 f"{_settling(column, codes)}."
             )
-
-
-def wild_targets(column: Column, values: Array, table: Table) -> Array:
-    """Which of a target's values lie so far from all the others that they must be slips, with a warning.
-
-    A long tail has no such gap. The user keeps these values by saying that no code stands for a missing one.
-    """
-    sizes, most = np.abs(values / 2 - np.median(values / 2)), 1 + len(values) // _ROWS_PER_SLIP
-    if "" in column.markers or len(values) < _FEWEST_ROWS:
-        return np.zeros(len(values), bool)
-    largest = np.sort(sizes)[::-1][: most + _NEIGHBOURS + 1]
-    # The values below the gap must lie close together, or the gap is just one of many.
-    below = largest[1 : most + 1]
-    is_gap = (largest[:most] / _GAP > below) & (largest[_NEIGHBOURS + 1 :] > below / _GAP)
-    is_wild: Array = sizes > (below[is_gap].min() if is_gap.any() else np.inf)
-    if count := int(np.count_nonzero(is_wild)):
-        row, rest = int(is_wild.argmax()), values[~is_wild]
-        keep = setting("missing_values", column.name, [*column.markers, ""] if column.markers else [])
-        warn([
-            f"{table.where(row)}: the target {shown(column.name)} is {values[row]:g}, and otherwise from "
-            f"{rest.min():g} to {rest.max():g}. That row is left out{f', with {count - 1:,} like it' * (count > 1)}. "
-            f"If it is real, pass {keep}"
-        ])  # fmt: skip
-    return is_wild
 
 
 def doubtful_labels(column: Column, classes: Sequence[Any]) -> list[str]:

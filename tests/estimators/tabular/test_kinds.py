@@ -1,4 +1,6 @@
-"""Tables that need more than one network: wide and linear ones, text, identifiers, time, and a mistyped target."""
+"""Tables that need more than one network: wide and linear ones, text, identifiers and time."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -120,13 +122,23 @@ def test_a_line_goes_on_a_plateau_does_not_and_an_amount_stays_positive():
     assert np.isfinite(predicted[3])
 
 
-def test_one_mistyped_target_is_left_out_and_a_long_tail_is_not():
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "tweedie"])
+def test_growth_goes_on_under_a_log_link_for_one_more_range(loss):
     random = np.random.default_rng(0)
-    X = random.normal(size=(500, 2))
-    truth = 10 + X[:, 0]
-    y = truth + random.normal(0, 0.2, 500)
-    y[7] *= 1000
-    with pytest.warns(UserWarning, match="That row is left out"):
-        model = regressor().fit(X, y)
-    assert np.median(np.abs(model.predict(X) - truth)) < 0.1
-    assert np.isfinite(regressor().fit(X, np.exp(2 * X[:, 0])).oof_prediction_).all()
+    x = random.uniform(0, 10, (1000, 1))
+    model = regressor(loss=loss).fit(x, random.poisson(50 * np.exp(0.1 * x[:, 0])))
+    assert_allclose(model.predict([[-4], [14], [1e9]]), 50 * np.exp([-0.4, 1.4, 2]), rtol=0.15)
+
+
+def test_identifiers_with_many_rows_each_get_vectors_that_are_updated_lazily(tmp_path):
+    random = np.random.default_rng(0)
+    slopes, users = random.choice([-1, 1], 2000), random.permutation(np.arange(2000).repeat(50))
+    X = pd.DataFrame({"user": np.char.add("u", users.astype(str)), "x": random.normal(size=len(users))})
+    # No user has an effect alone, so only the networks' vectors can learn this.
+    truth = slopes[users] * X["x"]
+    model = rv.TabularRegressor(replace(SMALL, rivals=(), members=2), random_state=0, n_jobs=1).fit(X, truth)
+    assert model.networks_[0].layers[0].sparse
+    assert model.oof_scores_["r2"] > 0.9
+    assert abs(model.predict({"user": "new", "x": 1})[0]) < 0.9
+    rv.save(model.set_params(quality="fast"), tmp_path / "model.rvn")
+    assert_array_equal(rv.load(tmp_path / "model.rvn").predict(X[:50]), model.predict(X[:50]))

@@ -48,8 +48,8 @@ class Task:
     constraints: Constraints | None = None
     #: What the targets are, if least squares can fit a linear model to them. Otherwise that model is trained too.
     least_squares: Literal["values", "classes"] | None = None
-    #: Whether trends go on beyond the training rows.
-    extrapolates: bool = False
+    #: How far trends go on beyond the training rows, as a share of the distance that the rows support.
+    trend_reach: float = 0.0
 
     def weights(self, rows: Indices) -> Floats:
         """Those of some rows. Where the weights are of queries, rows have none."""

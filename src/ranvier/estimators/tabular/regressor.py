@@ -13,13 +13,14 @@ from ranvier.data.inference import Hints, column_named
 from ranvier.data.reading import Column
 from ranvier.data.remarks import shown, warn
 from ranvier.data.table import Table
-from ranvier.data.targets import refuse_no_data_codes, total_rows, wild_targets
+from ranvier.data.targets import refuse_no_data_codes, total_rows
 from ranvier.estimators.tabular import regression_losses
 from ranvier.estimators.tabular.constraints import Constraints
 from ranvier.estimators.tabular.exposure import REASON, Exposure
 from ranvier.estimators.tabular.fitted import Fitted, FittedRegressor
 from ranvier.estimators.tabular.labelled import Labelled, read_quantities, training_weights
 from ranvier.estimators.tabular.member import Task
+from ranvier.estimators.tabular.mistyped import mistyped_rows, warn_of_mistyped
 from ranvier.estimators.tabular.spread import HeldErrors, fit_ranges, narrowed
 from ranvier.estimators.tabular.supervised import SupervisedLearner, Targets
 from ranvier.metrics.outcomes import RegressionOutcome
@@ -27,6 +28,8 @@ from ranvier.nn import losses
 from ranvier.nn.losses import Loss, SquaredError
 
 _STRATA, _ENOUGH_TO_NARROW = 10, 100
+#: Under a log link a trend is exponential, so it goes on for only this share of the usual distance.
+_EXPONENTIAL_REACH = 1 / 3
 
 
 class RegressorLearner(SupervisedLearner):
@@ -72,14 +75,20 @@ class RegressorLearner(SupervisedLearner):
         if totals := total_rows(data.table, list(data.y.reshape(len(data.y), -1).T)):
             warn([f"{data.table.where(totals[0])} holds the totals of the rows above it, and is left out"])
             data = data.without(np.isin(np.arange(len(data.y)), totals))
-        # The other losses are for long tails, and a large exposure explains a large total.
-        is_screened = isinstance(regression_losses.regression_loss(self.loss), SquaredError) and self.exposure is None
-        is_wild = np.zeros(len(data.y), bool)
+        loss, is_mistyped = regression_losses.regression_loss(self.loss), np.zeros(len(data.y), bool)
+        hints, exposures = self._hints(data.table, [column.name for column in columns]), np.ones(len(data.y))
+        if self.exposure is not None:
+            # A large exposure explains a large total, and a small one must not make a rate look large.
+            exposures = Exposure.of(self.exposure, data, None).values
+            exposures = np.maximum(exposures, np.median(exposures) or exposures.max() or 1)
         for column, values in _each(columns, data.y):
             refuse_no_data_codes(column, values)
-            regression_losses.check_targets(regression_losses.regression_loss(self.loss), values, shown(column.name))
-            is_wild |= wild_targets(column, values, data.table) if is_screened else False
-        return data.without(is_wild)
+            # To say that no code stands for a missing target is to say that every value is real.
+            if "" not in column.markers and len(rows := mistyped_rows(values / exposures, data.table, hints)):
+                warn_of_mistyped(column, values, rows, data.table)
+                is_mistyped[rows] = True
+            regression_losses.check_targets(loss, values[~is_mistyped], shown(column.name))
+        return data.without(is_mistyped)
 
     def _targets(self, data: Labelled, validation: Labelled | None, earlier: Any) -> Targets:
         loss = regression_losses.regression_loss(self.loss)
@@ -127,7 +136,8 @@ class _Quantities(Targets):
         of_raw_scores = losses.get(loss.formula) if loss.link else loss
         self.task = Task(
             of_raw_scores, standard, start, scorer, self.fit_options, constraints=constraints,
-            least_squares="values" if isinstance(loss, SquaredError) else None, extrapolates=loss.link is None,
+            least_squares="values" if isinstance(loss, SquaredError) else None,
+            trend_reach=1.0 if loss.link is None else _EXPONENTIAL_REACH,
         )  # fmt: skip
 
     def finish(

@@ -27,7 +27,7 @@ def fit_trend(table: TrainingTable, ensemble: Ensemble, random: np.random.Genera
     task, pairs = ensemble.task, zip(ensemble.bags, ensemble.chosen, strict=True)
     bags = [(bag, candidate.inputs) for bag, candidate in pairs if candidate.is_level]
     directions = task.constraints.directions if task.constraints else {}
-    if not (bags and task.extrapolates) or reading.sparse or len(columns) > _MOST_COLUMNS:
+    if not (bags and task.trend_reach) or reading.sparse or len(columns) > _MOST_COLUMNS:
         return []
     grid, ranges = np.zeros((reading.n_values, _POINTS)), {}
     for column in columns:
@@ -36,7 +36,8 @@ def fit_trend(table: TrainingTable, ensemble: Ensemble, random: np.random.Genera
         low, high = float(known.min()), float(known.max())
         # Two values, as of a flag, show no shape.
         if high - low < np.inf and ((known > low) & (known < high)).any():
-            ranges[column], grid[place] = (low, high, *reaches(known)), np.linspace(low, high, _POINTS)
+            ranges[column] = low, high, *(task.trend_reach * reach for reach in reaches(known))
+            grid[place] = np.linspace(low, high, _POINTS)
     if not ranges:
         return []
     sample = random.choice(rows, _ROWS)
