@@ -79,7 +79,7 @@ def test_a_long_column_reads_as_its_weighted_sums(words, target, use_target):
     texts = [*random_texts(600, 1), "", " ".join(map(str, range(20_000))), "z" * 70_000, "a b " * 6, "a b " * 6 + "a"]
     sums = np.array([expected(words, text) for text in texts])
     np.testing.assert_allclose(words.values(Cells.of_objects(texts)).T, sums, atol=1e-12)
-    values, (rows, columns) = words.entries(texts)
+    values, (rows, columns) = words.entries(Cells.of_objects(texts))
     np.testing.assert_allclose(np.bincount(rows, values * np.array(words.vectors[0])[columns]), sums[:, 0], atol=1e-12)
 
 
@@ -88,6 +88,15 @@ def test_a_long_column_reads_as_its_weighted_sums(words, target, use_target):
 def test_any_few_cells_read_so_too(words, texts):
     sums = np.reshape([expected(words, text) for text in texts], (-1, 2))
     np.testing.assert_allclose(words.values(Cells.of_objects(texts)).T, sums, atol=1e-12)
+
+
+def test_a_cross_is_kept_only_if_two_rows_have_it():
+    texts, shops = ["a b", "a b", "a c", "c b", "c b", "c b"], np.array([0, 1, 0, 1, -1, -1])
+    words = fit_words(Counter(texts)).crossed(Cells.of_objects(texts), 0, shops)
+    rows = Counter((shop, term) for text, shop in zip(texts, shops, strict=True) for term in terms_of(text))
+    kept = {(key // len(words.terms), words.terms[key % len(words.terms)]) for key in words.crosses}
+    assert kept == {pair for pair, count in rows.items() if count > 1 and pair[0] >= 0}
+    assert len(kept) == 2
 
 
 def test_threads_may_read_at_once(words):

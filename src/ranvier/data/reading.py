@@ -72,11 +72,11 @@ class Column:
         is_number = isinstance(format, NumberFormat) and format.takes("number")
         return is_number and not self.markers and format.unit != "%" and not format.grouped  # type: ignore[union-attr]
 
-    def read(self, table: Table, index: int, remarks: Remarks) -> Any:
-        """The values of a table's column: a vector, or `width` of them."""
+    def read(self, table: Table, index: int, remarks: Remarks, context: Array | None = None) -> Any:
+        """The values of a table's column: a vector, or `width` of them. A text may need the codes of its `context`."""
         format = self.format or _PLAIN
         if isinstance(format, Words):
-            sums = format.values(table.cells(index, typed=False))
+            sums = format.values(table.cells(index, typed=False), context)
             return sums if self.width > 1 else sums[0]
         if not isinstance(format, Vocabulary):
             return self.values(table.cells(index, format.takes(table.storage(index))), table, remarks)
@@ -238,7 +238,8 @@ class Reading:
             elif block is not None:
                 values[plain] = block
             for row in range(len(places)) if block is None else others:
-                values[row] = self.columns[self.used[row]].read(table, places[row], found)
+                context = self._context(row, table, places) if row in self._contexts else None
+                values[row] = self.columns[self.used[row]].read(table, places[row], found, context)
         if len(places) < self.n_values:
             values = [vector for each in values for vector in np.atleast_2d(each)]
         if found and remarks is None:
@@ -270,6 +271,21 @@ class Reading:
             )
         ranks = sorted(range(len(names)), key=lambda place: int(names[place]) if is_numbered else place)
         return list(map(dict(zip(order, ranks, strict=True)).__getitem__, wanted))
+
+    def _context(self, row: int, table: Table, places: Sequence[int]) -> Any:
+        other = self._contexts[row]
+        return self.columns[self.used[other]].read(table, places[other], Remarks())
+
+    @cached_property
+    def _contexts(self) -> dict[int, int]:
+        """For each text that is crossed with a category, where that is. Both count the used columns."""
+        rows, found = {at: row for row, at in enumerate(self.used) if self.columns[at].kind == "category"}, {}
+        for row, at in enumerate(self.used):
+            if isinstance(words := self.columns[at].format, Words) and words.context is not None:
+                if words.context not in rows:
+                    raise ValueError(f"The text {self.names[at]!r:.60} is crossed with a column that is no category.")
+                found[row] = rows[words.context]
+        return found
 
     @cached_property
     def _plain_and_others(self) -> tuple[list[int], list[int]]:

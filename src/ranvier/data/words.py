@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice, pairwise
 from typing import Any
@@ -21,6 +21,8 @@ _WORD, _SPACED_WORD = f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+", f"[{_UNSPACED}]|[^\\
 MOST_TERMS = 100_000
 #: A cell of up to this many words is also a term as a whole, since it may come again as a category does.
 _PHRASE_WORDS, _PHRASE_WEIGHT = 12, 0.5
+#: Beside that of its term. Far fewer rows have a cross, so it needs a larger one to be learned at all.
+_CROSS_WEIGHT = 2.0
 _MANY_CELLS, _MEAN_WORDS, _SAMPLE = 100, 2.5, 500
 #: Few enough that their terms stay in the cache.
 _CELLS_AT_ONCE = 256
@@ -33,31 +35,62 @@ class Words:
     """An embedding bag. A cell reads as the weighted sum of the vectors of its terms: its words and phrases.
 
     The weights are the terms' inverse document frequencies, scaled in each cell to a length of 1.
+    A term may also have a vector for its cross with a category of the row, as "large" has with each restaurant.
     """
 
     #: Rising hashes, so that a model holds none of the text.
     terms: tuple[int, ...] = field(repr=False)
     weights: tuple[float, ...] = field(repr=False)
-    #: For each of the values that a cell reads as, one number for each term.
+    #: For each of the values that a cell reads as, one number for each term and then for each cross.
     vectors: tuple[tuple[float, ...], ...] = field(repr=False)
+    #: The place of the column whose categories the terms are crossed with.
+    context: int | None = None
+    #: Rising keys: a category's code times the number of terms, plus a term's place.
+    crosses: tuple[int, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        if not (self.terms and self.vectors) or any(
-            len(each) != len(self.terms) for each in (self.weights, *self.vectors)
-        ):
+        lengths = {len(self.weights), *(len(each) - len(self.crosses) for each in self.vectors)}
+        if not (self.terms and self.vectors) or lengths != {len(self.terms)}:
             raise ValueError("Each word needs a weight and a vector.")
 
-    def entries(self, cells: Iterable[Any]) -> tuple[Floats, tuple[Indices, Indices]]:
-        """The cells' weights for the terms, as a sparse matrix: values, and their rows and columns."""
-        rows, hashes = _hashed(cells)
-        columns = self._index.places(hashes)
-        values, is_known = self._weights[columns], columns < len(self.terms)
-        values /= np.sqrt(np.bincount(rows, values * values))[rows]
-        return values[is_known], (rows[is_known], columns[is_known])
+    def entries(self, cells: Cells, context: Array | None = None) -> tuple[Floats, tuple[Indices, Indices]]:
+        """Each row's weights for the terms and crosses, as a sparse matrix: values, and their rows and columns.
 
-    def values(self, cells: Cells) -> Floats:
+        `context` has the rows' codes in that column.
+        """
+        assert cells.codes is not None
+        owners, hashes = _hashed(cells.objects)
+        columns = self._index.places(hashes)
+        weights, known = self._weights[columns], np.flatnonzero(columns < len(self.terms))
+        weights /= np.sqrt(np.bincount(owners, weights * weights))[owners]
+        # From the distinct cells to the rows that have them.
+        lengths = np.bincount(owners[known], minlength=len(cells.objects))
+        rows = np.arange(len(cells.codes)).repeat(own := lengths[cells.codes])
+        picks = known[np.arange(len(rows)) + (lengths.cumsum()[cells.codes] - own.cumsum())[rows]]
+        weights, columns = weights[picks], columns[picks]
+        if context is None:
+            return weights, (rows, columns)
+        keys = context.astype(np.int64)[rows] * len(self.terms) + columns
+        places = self._crosses[:-1].searchsorted(keys)
+        found = np.flatnonzero(self._crosses[places] == keys)
+        crossed = np.append(rows, rows[found]), np.append(columns, len(self.terms) + places[found])
+        return np.append(weights, _CROSS_WEIGHT * weights[found]), crossed
+
+    def crossed(self, cells: Cells, place: int, context: Array) -> "Words":
+        """With the commonest crosses of the terms with the categories of a column, but none that only one row has."""
+        rows, columns = self.entries(cells)[1]
+        keys, counts = np.unique(context.astype(np.int64)[rows] * len(self.terms) + columns, return_counts=True)
+        counts[keys < 0] = 0
+        kept = keys[np.sort(np.argsort(-counts, kind="stable")[: min(MOST_TERMS, np.count_nonzero(counts > 1))])]
+        vectors = tuple(each + (0.0,) * len(kept) for each in self.vectors)
+        return replace(self, vectors=vectors, context=place, crosses=tuple(kept.tolist()))
+
+    def values(self, cells: Cells, context: Array | None = None) -> Floats:
         """An array of shape (vectors, rows). A cell with no known word reads as zeros."""
         assert cells.codes is not None
+        if context is not None:
+            weights, (rows, columns) = self.entries(cells, context)
+            return np.array([np.bincount(rows, weights * each[columns], len(context)) for each in self._vectors], float)
         parts = [np.empty((len(self.vectors), 0))]
         for hashes, offsets in _hashed_in_blocks(cells.objects):
             sums = np.add.reduceat(self._summands.take(self._index.places(hashes), 1), offsets[:-1], 1)
@@ -69,6 +102,15 @@ class Words:
         return _TermIndex(self.terms)
 
     @cached_property
+    def _vectors(self) -> Floats:
+        return np.array(self.vectors)
+
+    @cached_property
+    def _crosses(self) -> Indices:
+        """With a last key that no cross has."""
+        return np.array([*self.crosses, np.iinfo(np.int64).max], np.int64)
+
+    @cached_property
     def _weights(self) -> Floats:
         """By place. An unknown term dilutes the others as the rarest do, so that new cells are like held-out ones."""
         weights = np.append(self.weights, [max(self.weights)] * 2)
@@ -77,7 +119,9 @@ class Words:
     @cached_property
     def _summands(self) -> Floats:
         """By place: a row of squared weights, and then the weighted vectors."""
-        return np.vstack([self._weights**2, self._weights * np.pad(self.vectors, ((0, 0), (0, 2)))])
+        return np.vstack(
+            [self._weights**2, self._weights * np.pad(self._vectors[:, : len(self.terms)], ((0, 0), (0, 2)))]
+        )
 
 
 class _TermIndex:

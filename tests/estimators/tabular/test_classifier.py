@@ -164,3 +164,13 @@ def test_bad_input_is_named(y, options, message):
 def test_labels_and_class_weights_of_the_wrong_type_are_explained(y, options, message):
     with pytest.raises(ValueError, match=message):
         rv.TabularClassifier(**options).fit(np.arange(8.0)[:, None], y * 4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_rare_positives_the_log_odds_do_not_plunge_at_the_end_of_a_column(seed):
+    random = np.random.default_rng(seed)
+    X = random.uniform(-1, 1, (3000, 3))
+    model = rv.TabularClassifier("fast", random_state=0, n_jobs=1)
+    model.fit(X, random.random(3000) < 1 / (1 + np.exp(3.3 + X[:, 0])))
+    top = np.c_[np.ones(200), X[:200, 1:]]
+    assert np.log(model.predict_proba(top)[:, 1]).mean() > -4.3 - 1.5

@@ -47,6 +47,28 @@ def test_nearly_equal_columns_whose_differences_matter_are_fitted_as_by_ridge():
     assert rmse(ours.predict(X[200:]), y[200:]) < 1.15 * rmse(ridge.predict(X[200:]), y[200:])
 
 
+@pytest.mark.parametrize(
+    ("rows", "columns", "form"), [(80, 10, np.array), (40, 90, np.array), (80, 10, sparse.csr_array)]
+)
+def test_a_prior_on_a_coefficient_is_a_scale_on_its_column(rows, columns, form):
+    random = np.random.default_rng(0)
+    X, priors = random.normal(size=(rows, columns)), random.uniform(0.1, 2, (2, columns))
+    y = X[:, :1] + random.normal(size=(rows, 1))
+    folds = [Fold(np.flatnonzero(np.arange(rows) % 2 != k), np.arange(k, rows, 2)) for k in range(2)]
+    ours, scaled = fit_ridge(form(X), y, np.ones(rows), folds, np.inf, priors), X * np.sqrt(priors[1])
+    penalties = np.mean(np.sum(X**2, axis=1)) * 30 / 3.0 ** np.arange(18)
+    theirs = [Ridge(alpha).fit(scaled[::2], y[::2]).predict(scaled).reshape(-1, 1) for alpha in penalties]
+    assert min(rmse(X @ ours.coefficients[1] + ours.intercepts[1], each) for each in theirs) < 0.03
+
+
+def test_a_few_telling_columns_among_many_are_found_better_than_by_ridge():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1150, 200))
+    y = X[:, :5].sum(axis=1) + random.normal(size=1150)
+    ours, ridge = regressor().fit(X[:150], y[:150]), RidgeCV([3, 10, 30, 100]).fit(X[:150], y[:150])
+    assert rmse(ours.predict(X[150:]), y[150:]) < 0.8 * rmse(ridge.predict(X[150:]), y[150:])
+
+
 def test_a_candidate_that_loses_the_race_trains_no_further():
     X = np.random.default_rng(0).random((3000, 2))
     model = regressor().fit(X, np.sin(40 * X[:, 0]) * X[:, 1])
@@ -76,6 +98,35 @@ def test_free_text_is_learned_by_its_words_and_saved(classes, tmp_path):
     for export in (rv.export_c, rv.export_onnx):
         with pytest.raises(ValueError, match="'review' is free text"):
             export(model, tmp_path / "exported")
+
+
+def dishes(rows):
+    """A word whose effect depends on the shop, and averages nothing."""
+    random = np.random.default_rng(0)
+    effects, shops, words = random.normal(size=(6, 12)), random.integers(6, size=rows), random.integers(12, size=rows)
+    texts = [" ".join([WORDS[word], *random.choice(WORDS[12:], 2)]) for word in words]
+    X = pd.DataFrame({"dish": texts, "shop": np.char.add("shop", shops.astype(str))})
+    return X, (effects - effects.mean(axis=0))[shops, words]
+
+
+def test_a_short_text_is_crossed_with_a_category_where_that_helps(tmp_path):
+    X, y = dishes(1300)
+    model = rv.TabularRegressor("fast", random_state=0, n_jobs=1)
+    model.fit(X[:900], y[:900], validation=(X[900:1100], y[900:1100]))
+    assert "crossed with 'shop'" in model.columns_[0].reason
+    assert model.score(X[1100:], y[1100:]) > 0.7
+    expected = model.predict(X[:30])
+    assert_allclose([model.predict(row)[0] for row in X[:30].to_dict("records")], expected, atol=1e-5)
+    assert_allclose(model.predict(X[:30][["shop", "dish"]]), expected)
+    assert model.predict(X[:0]).shape == (0,)
+    assert np.isfinite(model.predict({"dish": [None, "word1", "new"], "shop": ["shop1", "new", None]})).all()
+    why = model.explain(X[:30])
+    assert_allclose(why.base_values + why.values.sum(axis=1), expected, atol=1e-4)
+    rv.save(model, tmp_path / "model.rvn")
+    assert_array_equal(rv.load(tmp_path / "model.rvn").predict(X[:30]), expected)
+    later = X[1100:].assign(shop=X.shop.replace("shop0", "another"))
+    assert model.set_params(warm_start=True).fit(later, y[1100:]).score(later, y[1100:]) > 0.5
+    assert "crossed" not in regressor().fit(X, X.dish.str.startswith("word1") + y / 100).columns_[0].reason
 
 
 def test_text_and_identifiers_that_tell_nothing_do_not_flatter_the_score():

@@ -62,6 +62,12 @@ def test_an_exposure_is_saved_exported_and_checked(tmp_path):
             method({"age": 0, "car": "van", "years": None})
 
 
+def test_a_no_data_code_is_no_exposure():
+    X = {"years": [1, 2, 9999, 3, 1, 2], "age": [20, 30, 40, 50, 60, 70]}
+    with pytest.raises(ValueError, match="exposure 'years' is missing"):
+        rv.TabularRegressor(SMALL, exposure="years", missing_values=[9999]).fit(X, [1, 2, 2, 4, 1, 3])
+
+
 def test_an_exposure_that_never_varied_still_scales():
     X, rate, random = policies(300)
     model = rv.TabularRegressor(SMALL, exposure=1, random_state=0).fit(X.assign(years=1), random.poisson(rate))

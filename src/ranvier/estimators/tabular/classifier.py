@@ -11,6 +11,7 @@ from scipy.special import softmax
 from ranvier.arguments import check_number
 from ranvier.arrays import Array
 from ranvier.data.cells import Cells, Floats, Indices, as_text, fold, is_null
+from ranvier.data.inference import Hints
 from ranvier.data.reading import Column
 from ranvier.data.remarks import warn
 from ranvier.data.table import exact_array
@@ -77,11 +78,11 @@ class ClassifierLearner(SupervisedLearner):
             )
         return labels, is_missing
 
-    def _screened(self, data: Labelled, columns: tuple[Column, ...]) -> Labelled:
+    def _screened(self, data: Labelled, columns: tuple[Column, ...], hints: Hints) -> Labelled:
         warn(doubtful_labels(columns[0], _classes_of(data.y)[0].tolist()))
         return data
 
-    def _targets(self, data: Labelled, validation: Labelled | None, earlier: Any) -> Targets:
+    def _targets(self, data: Labelled, validation: Labelled | None, earlier: Any, hints: Hints) -> Targets:
         targets = _Classes(data, validation, self.threshold, earlier.classes if earlier else None)
         classes = targets.classes.tolist()
         if self.positive is not None and self.positive not in classes:
@@ -137,7 +138,7 @@ class _Classes(Targets):
         self.rates[self.rates == 0] = 0.5 / len(labels)  # the rows of a warm start may lack a class
         if validation is not None:
             labels = np.append(labels, _places(validation.y, self.classes, "The validation y", "the training y"))
-        self.strata = labels
+        self.strata, self.rarity = labels, float(self.rates.min()) * len(self.rates)
         scorer = partial(_scorer, labels, self.weights)
         start = np.log(np.maximum(self.rates, 1e-9))
         self.task = Task(_log_loss, labels, start, scorer, self.fit_options, least_squares="classes")

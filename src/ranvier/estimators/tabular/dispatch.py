@@ -10,13 +10,11 @@ from uuid import uuid4
 from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 
-from ranvier.estimators.tabular.member import Job, Member
-
 #: Starts the jobs, and gives their results in order.
-Dispatch = Callable[[list[Job]], Iterable[Member | None]]
+Dispatch = Callable[[list[Callable[[], Any]]], Iterable[Any]]
 
 
-class Background:
+class BackgroundThread:
     """A function running on a thread of its own.
 
     Python raises KeyboardInterrupt between any two steps of the main thread, which can leave a lock held for ever.
@@ -69,11 +67,11 @@ def _on_dask(stack: ExitStack) -> Dispatch | None:
         client = stack.enter_context(distributed.worker_client())  # on a worker, frees the caller's place for the jobs
     futures: list[Any] = []
 
-    def dispatch(jobs: list[Job]) -> Iterator[Member | None]:
+    def dispatch(jobs: list[Callable[[], Any]]) -> Iterator[Any]:
         with warnings.catch_warnings():
             # Dask's advice is to scatter the data, which would then be lost with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            own = [client.submit(job, key=f"ranvier-member-{uuid4().hex}", priority=-job.index) for job in jobs]
+            own = [client.submit(job, key=f"ranvier-member-{uuid4().hex}", priority=-at) for at, job in enumerate(jobs)]
         futures.extend(own)
         return (future.result() for future in own)
 

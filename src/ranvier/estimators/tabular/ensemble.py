@@ -1,7 +1,9 @@
 """Racing the candidates, training the members side by side, and choosing their round and their weights."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,12 @@ import numpy as np
 from ranvier.arrays import Array
 from ranvier.data.cells import Floats, Indices
 from ranvier.data.encoding import Encoding
-from ranvier.estimators.tabular import linear
+from ranvier.estimators.tabular import linear, rules
 from ranvier.estimators.tabular.blend import LEAST_WEIGHT, HeldPart, blend_weights
-from ranvier.estimators.tabular.dispatch import Background, Dispatch, dispatcher
+from ranvier.estimators.tabular.dispatch import BackgroundThread, Dispatch, dispatcher
 from ranvier.estimators.tabular.fitted import Bag, LearningCurve
 from ranvier.estimators.tabular.inputs import TrainingTable
-from ranvier.estimators.tabular.member import Candidate, Job, Member, ProgressMonitor, Task
+from ranvier.estimators.tabular.member import Candidate, Job, Member, ProgressMonitor, Solution, Task
 from ranvier.estimators.tabular.recipe import Recipe
 from ranvier.estimators.tabular.splits import Fold
 from ranvier.nn.architecture import Architecture
@@ -31,6 +33,8 @@ _PARTS = 5
 _BAGGING_GAIN = 1.2
 #: The additive model takes the place of the linear one if it removes this share of the error.
 _WORTH_BINS = 0.01
+#: Rules with less weight than this add nothing that repays the time they take to predict.
+_WORTH_RULES = 0.35
 
 
 def candidates(table: TrainingTable, recipe: Recipe, task: Task) -> list[Candidate]:
@@ -46,7 +50,10 @@ def candidates(table: TrainingTable, recipe: Recipe, task: Task) -> list[Candida
             if not solved or any(encoding.ordered):
                 solved.append(Candidate(None, encoding, table.inputs(encoding, binning), binning.is_clipped))
     recipes = recipe, *rivals.values()
-    return [*(Candidate(each, *table.encoded(each.binning), each.binning.is_clipped) for each in recipes), *solved]
+    trained = [Candidate(each, *table.encoded(each.binning), each.binning.is_clipped) for each in recipes]
+    if recipe.rules and rules.can_grow(task, trained[0].encoding):
+        trained.append(replace(trained[0], recipe=None, has_rules=True))
+    return [*trained, *solved]
 
 
 class Ensemble:
@@ -66,7 +73,7 @@ class Ensemble:
         #: The candidates that are still in the race, and the jobs that will be run for them.
         self._racing = [place for place, candidate in enumerate(candidates) if candidate.recipe]
         self._planned = len(folds) * len(self._racing)
-        self._solved: dict[int, list[Network]] = {}
+        self._solved: dict[int, Solution] = {}
         self._stand_ins: dict[Architecture, Network] = {}
         self._held: tuple[Indices, Floats]
         self._scored: list[tuple[Fold, list[Network]]]
@@ -93,7 +100,7 @@ class Ensemble:
         def work() -> None:
             try:
                 # Members in other processes cannot be stopped, and are not waited for.
-                training = Background(lambda: self._run(dispatch, monitor, seeds, threads))
+                training = BackgroundThread(lambda: self._run(dispatch, monitor, seeds, threads))
                 training.wait(lambda: bool(monitor.stopped_by) and not monitor.running)
             except Exception as error:
                 monitor.stopped_by = monitor.stopped_by or error
@@ -106,7 +113,7 @@ class Ensemble:
         threads, background, is_wanted = max(1, n_threads // min(n_jobs, self._planned)), None, True
         with dispatcher(n_jobs) as dispatch:
             try:
-                (background := Background(work)).wait()
+                (background := BackgroundThread(work)).wait()
             except BaseException as error:
                 monitor.stopped_by = monitor.stopped_by or error
                 if background:
@@ -130,11 +137,18 @@ class Ensemble:
                 curves.append(LearningCurve(epochs, tuple(member.training), tuple(member.validation), kept))
         parts, scored = self._held_parts(networks)
         weights, honest = blend_weights(parts, self.task)
+        for place, candidate in enumerate(list(networks)):
+            if self.candidates[candidate].has_rules and weights[place] < _WORTH_RULES:
+                del networks[candidate]
+                parts = [part._replace(outputs=np.delete(part.outputs, place, axis=0)) for part in parts]
+                weights, honest = blend_weights(parts, self.task)
+                break
         rows = np.concatenate([parts[at].rows for at in scored])
         outputs = np.concatenate([np.tensordot(honest[at], parts[at].outputs, 1) for at in scored])
         self._held = np.sort(rows), outputs[np.argsort(rows)]
 
-        if self._solved and (trained := weights[:-1].sum()):
+        last = list(networks)[-1]
+        if last in self._solved and not self.candidates[last].has_rules and (trained := weights[:-1].sum()):
             share = _BAGGING_GAIN * trained if _BAGGING_GAIN * trained < 1 - LEAST_WEIGHT else 1
             weights = np.append(weights[:-1] * share / trained, 1 - share)
         chosen = {candidate: weight for candidate, weight in zip(networks, weights.tolist(), strict=True) if weight}
@@ -143,7 +157,7 @@ class Ensemble:
         self.chosen, bags = [self.candidates[candidate] for candidate in chosen], []
         for candidate, weight in chosen.items():
             own = [networks[candidate][fold] for fold in final]
-            own = [linear.averaged(own)] if candidate in self._solved else own
+            own = [self._solved[candidate].whole] if candidate in self._solved else own
             bags.append(Bag(self.candidates[candidate].encoding, tuple(own), weight))
         self.bags = tuple(bags)
         self._scored = [(self.folds[fold], [networks[candidate][fold] for candidate in chosen]) for fold in folds]
@@ -180,7 +194,10 @@ class Ensemble:
         return stand_in.predict(inputs, n_threads=n_threads)
 
     def _run(self, dispatch: Dispatch, monitor: ProgressMonitor, seeds: list[int], threads: int) -> None:
-        def train(folds: Iterable[int], rounds: dict[int, int]) -> None:
+        def train(folds: Iterable[int], rounds: dict[int, int], grown: Sequence[int] = ()) -> None:
+            growing = [
+                partial(rules.fit_rules, self.candidates[at], self.task, self.folds, monitor.deadline) for at in grown
+            ]
             jobs = [
                 Job(
                     index,
@@ -196,16 +213,20 @@ class Ensemble:
                 for candidate, count in rounds.items()
                 for index in [fold * len(self.candidates) + candidate]
             ]
-            for job, member in zip(jobs, dispatch(jobs) if jobs else (), strict=True):
-                if member is not None and not monitor.stopped_by:
-                    monitor.report(job.index, member)
+            results = dispatch([*jobs, *growing]) if jobs else ()
+            for place, result in zip([*(job.index for job in jobs), *grown], results, strict=True):
+                if isinstance(result, Member) and not monitor.stopped_by:
+                    monitor.report(place, result)
+                elif isinstance(result, Solution) and not monitor.stopped_by:
+                    self._solved, self._racing = {place: result} | self._solved, [*self._racing, place]
 
-        self._solve(monitor.deadline)
+        self._solve_linear(monitor.deadline)
         rounds = {place: each.recipe.rounds for place, each in enumerate(self.candidates) if each.recipe}
         held = np.cumsum([len(fold.held) * (not fold.is_backtest) for fold in self.folds]) / self.task.rows_per_unit
         # Two jobs take no longer than one wherever there is a second core.
         first = max(int(np.searchsorted(held, _RACE_ROWS)) + 1, 2 // len(rounds))
-        train(range(first := min(first, len(self.folds))), rounds)
+        grown = [place for place, candidate in enumerate(self.candidates) if candidate.has_rules]
+        train(range(first := min(first, len(self.folds))), rounds, grown)
         if first == len(self.folds) or not monitor.seconds_left:
             return
         self._started = dict(monitor.members)
@@ -215,15 +236,15 @@ class Ensemble:
         self._planned = len(self._started) + len(rounds) * (len(self.folds) - first)
         train(range(first, len(self.folds)), rounds)
 
-    def _solve(self, deadline: float) -> None:
-        """Only one of the solved candidates joins the race."""
+    def _solve_linear(self, deadline: float) -> None:
+        """Of the linear and the additive candidate, only one joins the race."""
         least = np.inf
         for place, candidate in enumerate(self.candidates):
-            if candidate.recipe is None and (not self._solved or time.time() < deadline):
+            if not (candidate.recipe or candidate.has_rules) and (not self._solved or time.time() < deadline):
                 with one_thread():
-                    networks, error = linear.fit_linear(candidate, self.task, self.folds, deadline)
-                if error < (1 - _WORTH_BINS) * least:
-                    self._solved, least = {place: networks}, error
+                    solution = linear.fit_linear(candidate, self.task, self.folds, deadline)
+                if solution.error < (1 - _WORTH_BINS) * least:
+                    self._solved, least = {place: solution}, solution.error
         self._racing += self._solved
 
     def _race(self) -> None:
@@ -250,7 +271,7 @@ class Ensemble:
             for member in own.values():
                 member.network.set_flat_parameters(member.kept[self._kept_round(candidate, member)])
         trained = {at: {fold: own[fold].network for fold in folds} for at, own in members.items()}
-        return trained | {at: {fold: own[fold] for fold in folds} for at, own in self._solved.items()}
+        return trained | {at: {fold: own.by_fold[fold] for fold in folds} for at, own in self._solved.items()}
 
     def _kept_round(self, candidate: int, member: Member) -> int:
         best = self._best_round(candidate)

@@ -23,7 +23,7 @@ class Exposure:
     values: Floats
 
     @classmethod
-    def of(cls, key: Any, data: Labelled, validation: Labelled | None) -> Self:
+    def of(cls, key: Any, data: Labelled, validation: Labelled | None, hints: Hints) -> Self:
         table = data.table
         place = table.names.index(name := column_named(key, table.names, "exposure"))
         if table.is_sparse and len(table.names) > SPARSE_WIDTH:
@@ -31,7 +31,7 @@ class Exposure:
                 f"A sparse matrix of over {SPARSE_WIDTH} columns cannot have an exposure. "
                 "Divide y by it, and pass it as sample_weight."
             )
-        column = replace(infer_column(table, place, Hints({}, {}))[0], reason=REASON)
+        column = replace(infer_column(table, place, hints)[0], reason=REASON)
         if column.kind != "number":
             raise ValueError(f"The exposure {shown(name)} must hold numbers, but it is read as a {column.kind}.")
         others = (column if at == place else Column(each, "ignored") for at, each in enumerate(table.names))

@@ -5,22 +5,23 @@ them first, which shrinks the rare ones, and the networks read the sums. A train
 left it out, so that they are no more telling than a new row's.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from ranvier.data.cells import Floats, Indices
+from ranvier.data.cells import Cells, Floats, Indices
 from ranvier.data.encoding import Binning, Encoding, fit_encoding
 from ranvier.data.reading import Reading
+from ranvier.data.remarks import shown
 from ranvier.data.steps import Coded, Effect
 from ranvier.data.table import Table
 from ranvier.data.words import Words
 from ranvier.estimators.tabular.member import Task
-from ranvier.estimators.tabular.ridge import fit_ridge
-from ranvier.estimators.tabular.splits import Fold
+from ranvier.estimators.tabular.ridge import Ridge, fit_ridge, one_hot
+from ranvier.estimators.tabular.splits import Fold, with_whole
 
 #: An identifier gets effects, unless each of its values has so many rows that it needs no shrinking.
 _AMPLE_ROWS = 500
@@ -29,6 +30,8 @@ _ROWS_FOR_A_TABLE = 50
 _FOLDS, _MOST_VECTORS, _EXACT_IN_HALF = 5, 8, 2048
 #: A column of more categories is an identifier, such as a customer's.
 _MANY_LEVELS = 100
+#: A text of up to this many terms in a row is crossed with a category, if that removes this share of the ridge's error.
+_SHORT_TEXT, _WORTH_CROSSES = 30, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,15 +92,30 @@ class TrainingTable:
         groups = np.arange(rows) if groups is None else groups[:rows]
         dealt = random.permutation(groups.max() + 1)[groups] % _FOLDS
         folds = [Fold(np.flatnonzero(dealt != k), np.flatnonzero(dealt == k)) for k in np.unique(dealt)]
-        whole, final = sparse.hstack(list(designs.values()), format="csr"), len(folds)
-        folds += [late] if late else []
-        ridge = fit_ridge(whole, _responses(task, rows, random), task.weights(np.arange(total)), folds, deadline)
+        folds, responses = with_whole([*folds, late] if late else folds), _responses(task, rows, random)
 
-        columns, effects = list(self.reading.columns), {}
+        def solved(blocks: Iterable[Any]) -> Ridge:
+            design = sparse.hstack(list(blocks), format="csr")
+            return fit_ridge(design, responses, task.weights(np.arange(total)), folds, deadline)
+
+        columns, context = list(self.reading.columns), self._context(designs, responses)
+        # The networks learn a context's own effect, which is here only so that the words do not take it up.
+        spare = [] if context is None or context in designs else [self._indicators(context)]
+        ridge = solved([*designs.values(), *spare])
+        if context is not None:
+            crossed = {at: self._crossed(at, context) for at in designs if self._is_short_text(at, designs[at])}
+            wider = designs | {at: self._term_weights(at, words) for at, words in crossed.items()}
+            if (better := solved([*wider.values(), *spare])).error < (1 - _WORTH_CROSSES) * ridge.error:
+                designs, ridge = wider, better
+                for at, each in crossed.items():
+                    reason = f"{columns[at].reason}, crossed with {shown(columns[context].name)}"
+                    columns[at] = replace(columns[at], format=each, reason=reason)
+
+        effects = {}
         values = {at: [self.values[place]] for at, place in self.reading.value_places.items()}
         ends = np.cumsum([design.shape[1] for design in designs.values()])
-        for (at, design), by_fold in zip(designs.items(), np.split(ridge.coefficients, ends[:-1], 1), strict=True):
-            vectors = by_fold[:final].mean(axis=0)
+        for (at, design), by_fold in zip(designs.items(), np.split(ridge.coefficients, ends, 1)[:-1], strict=True):
+            vectors = by_fold[-1]
             sums, usual = design @ vectors, design.mean(axis=0)
             for fold, own in zip(folds, by_fold, strict=True):
                 # Folds differ in how they share the mean between the columns and the intercept.
@@ -115,19 +133,52 @@ class TrainingTable:
 
     def _design(self, at: int) -> Any:
         """For a text or an identifier, a sparse matrix with a column for each term or category."""
-        column, reading = self.reading.columns[at], self.reading
-        if isinstance(words := column.format, Words):
-            parts = []
-            for table in self.tables:
-                cells = table.cells(reading.places(table.names, table.named)[reading.used.index(at)], typed=False)
-                distinct = sparse.csr_array(words.entries(cells.objects), (len(cells.objects), len(words.terms)))
-                parts.append(distinct[cells.codes])
-            return sparse.vstack(parts, format="csr")
-        if len(column.levels) <= max(_MANY_LEVELS, len(self.tables[0]) / _AMPLE_ROWS):
+        column = self.reading.columns[at]
+        if isinstance(column.format, Words):
+            return self._term_weights(at, column.format)
+        is_identifier = len(column.levels) > max(_MANY_LEVELS, len(self.tables[0]) / _AMPLE_ROWS)
+        return self._indicators(at) if is_identifier else None
+
+    def _indicators(self, at: int) -> Any:
+        return one_hot(self._codes(at), len(self.reading.columns[at].levels))
+
+    def _codes(self, at: int) -> Any:
+        return self.values[self.reading.value_places[at]]
+
+    def _cells(self, at: int, table: Table) -> Cells:
+        return table.cells(self.reading.places(table.names, table.named)[self.reading.used.index(at)], typed=False)
+
+    def _term_weights(self, at: int, words: Words) -> Any:
+        parts, first = [], 0
+        for table in self.tables:
+            context = None if words.context is None else self._codes(words.context)[first : first + len(table)]
+            parts.append(
+                sparse.csr_array(words.entries(self._cells(at, table), context), (len(table), len(words.vectors[0])))
+            )
+            first += len(table)
+        return sparse.vstack(parts, format="csr")
+
+    def _is_short_text(self, at: int, design: Any) -> bool:
+        return self.reading.columns[at].kind == "text" and design.nnz <= _SHORT_TEXT * design.shape[0]
+
+    def _context(self, designs: Mapping[int, Any], responses: Floats) -> int | None:
+        """If there is a short text to cross it with, the category that tells most of the responses."""
+
+        def explained(at: int) -> float:
+            """The sum of squares between its categories, less what chance gives."""
+            indicators = self._indicators(at)[:rows]
+            sizes, sums = indicators.sum(axis=0), indicators.T @ responses[:rows]
+            return float(np.sum(sums * sums / np.maximum(sizes, 1)[:, None]) - sums.size)
+
+        if not any(self._is_short_text(*pair) for pair in designs.items()):
             return None
-        known = np.flatnonzero((codes := self.values[reading.value_places[at]]) >= 0)
-        entries = np.ones(len(known)), (known, codes[known].astype(np.intp))
-        return sparse.csr_array(entries, (len(codes), len(column.levels)))
+        rows, columns = len(self.tables[0]), self.reading.columns
+        return max((at for at in self.reading.used if columns[at].kind == "category"), key=explained, default=None)
+
+    def _crossed(self, at: int, context: int) -> Words:
+        words, table = self.reading.columns[at].format, self.tables[0]
+        assert isinstance(words, Words)
+        return words.crossed(self._cells(at, table), context, self._codes(context)[: len(table)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from threading import Lock
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Candidate:
-    """One kind of member, and the inputs that it reads. Without a recipe it is linear, and is solved for."""
+    """One kind of member, and the inputs that it reads. Without a recipe it is solved for, and not trained."""
 
     recipe: Recipe | None
     encoding: Encoding
@@ -67,6 +67,16 @@ class Candidate:
     inputs: Any
     #: Whether its outputs are level beyond the training rows.
     is_level: bool = False
+    has_rules: bool = False
+
+
+class Solution(NamedTuple):
+    """A candidate that was solved for. Its folds' networks are only scored, and the one for all rows predicts."""
+
+    by_fold: list[Network]
+    whole: Network
+    #: The weighted sum of squared errors on the held-out rows.
+    error: float
 
 
 @dataclass
@@ -147,7 +157,7 @@ class Job:
         trainer = recipe.trainer(network, task.loss, batch, self.seed, self.n_threads)
         held, score = inputs[fold.held], task.scorer(fold.held)
         member = Member(fold, network, units / len(fold.train), score(np.tile(task.start, (len(fold.held), 1))))
-        room = max(1, _KEPT_BYTES // network.storage.nbytes) if len(fold.held) < _SURE_ROWS else 1
+        most_kept = max(1, _KEPT_BYTES // network.storage.nbytes) if len(fold.held) < _SURE_ROWS else 1
         # A constrained member's score is unsteady while the rate is high, which would pass for overfitting.
         can_stop = len(fold.held) >= _ENOUGH_TO_STOP * task.rows_per_unit and not task.constraints
         allowed = monitor.seconds_left
@@ -157,7 +167,7 @@ class Job:
             member.training.append(trainer.history.loss[-1] if len(trainer.history) > now else math.nan)
             member.validation.append(score(trainer.model.predict(held, n_threads=self.n_threads)))
             member.kept[now] = trainer.model.flat_parameters()
-            if len(member.kept) > room:
+            if len(member.kept) > most_kept:
                 del member.kept[max(member.kept, key=member.validation.__getitem__)]
             best = min(member.validation)
             is_overfitting = can_stop and min(member.validation[-2:]) - best > _CLEARLY_WORSE * abs(best)

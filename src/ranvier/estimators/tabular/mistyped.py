@@ -1,7 +1,6 @@
 """Finding mistyped targets: values that are far out, and that neither their columns nor a long tail explain."""
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesRegressor
 
 from ranvier.arrays import Array
 from ranvier.data.cells import Floats, Indices
@@ -51,6 +50,9 @@ def warn_of_mistyped(column: Column, values: Floats, rows: Indices, table: Table
 
 def _out_of_bag(sizes: Floats, table: Table, hints: Hints) -> Array:
     """Each row's size as predicted from its columns by trees that never saw it."""
+    # Few fits get here, and the others need not wait for this import.
+    from sklearn.ensemble import ExtraTreesRegressor
+
     reading, values, _ = fit_reading(table, hints)
     if not reading.used:
         return np.full(len(sizes), sizes.mean())

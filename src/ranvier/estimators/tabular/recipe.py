@@ -27,6 +27,7 @@ SPARSE_FAN_IN = 256
 LAZY_ROWS = 2_000
 #: Below this many rows, overfitting is the greater danger.
 SMALL_ROWS = 4_000
+_RARE, _LONG_MEMORY = 0.4, 0.999
 #: Where a candidate departs from the recipe, for each of the `rivals`.
 RIVALS: dict[str, Callable[["Recipe"], dict[str, Any]]] = {
     "smooth": lambda recipe: {"binning": replace(recipe.binning, bins=0, gain=1.0), "first_rate": 1.0},
@@ -59,6 +60,8 @@ class Recipe:
 
     #: The other kinds of member that race against this one. "additive" is solved for wherever least squares can.
     rivals: tuple[str, ...] = ()
+    #: Whether a network of rules competes too, wherever one can be grown.
+    rules: bool = False
 
     members: int = 8
     folds: int = 8
@@ -109,6 +112,14 @@ class Recipe:
         if outputs <= 10 or not self.rivals:
             return self
         return replace(self, hidden=tuple(min(2 * units, 192) for units in self.hidden))
+
+    def for_rarity(self, rarity: float) -> "Recipe":
+        """Rare events need Adam to have a long memory. `rarity` is their share of the rows, over an even share.
+
+        Otherwise it forgets the large gradient of one such row before the next, and takes the small ones in between
+        for a steady slope. The log odds then plunge in a column's last bins, whose weights few rows reach.
+        """
+        return replace(self, betas=(self.betas[0], _LONG_MEMORY)) if rarity < _RARE else self
 
     def rival_recipes(self, rows: int) -> dict[str, "Recipe"]:
         """Those that are worth a trial on a table of this length."""
@@ -163,10 +174,14 @@ class Recipe:
 
 _DEFAULT = Recipe(
     Binning(96, 700, gain=5.0, is_clipped=True, holidays=True), (96, 64), rivals=("smooth", "cautious", "additive"),
-    members=5, folds=5, rounds=12, epochs=56, fewest_steps=2000, most_epochs=90, first_rate=2.0, scale_decay=0.4,
+    rules=True, members=5, folds=5, rounds=12, epochs=56, fewest_steps=2000, most_epochs=90, first_rate=2.0,
+    scale_decay=0.4,
 )  # fmt: skip
 RECIPES = {
-    "fast": replace(_DEFAULT, hidden=(64, 32), rivals=("additive",), rounds=6, epochs=30, fewest_steps=1000),
+    "fast": replace(
+        _DEFAULT, hidden=(64, 32), rivals=("additive",), rules=False, rounds=6, epochs=48,
+        fewest_steps=1500,
+    ),
     "default": _DEFAULT,
     "best": replace(
         _DEFAULT, hidden=(160, 96, 64), rivals=("smooth", "fine", "cautious", "additive"), members=8, folds=8,
@@ -190,6 +205,7 @@ def choose_recipe(
         recipe,
         binning=Binning(bins=0),
         rivals=(),
+        rules=False,
         first_rate=1.0,
         hidden=hidden,
         members=1,

@@ -71,15 +71,15 @@ class RegressorLearner(SupervisedLearner):
         values = np.column_stack([read_quantities(*pair, data.table) for pair in _each(columns, data.y)])
         return values.reshape(data.y.shape), np.asarray(~np.isfinite(values).all(axis=1))
 
-    def _screened(self, data: Labelled, columns: tuple[Column, ...]) -> Labelled:
+    def _screened(self, data: Labelled, columns: tuple[Column, ...], hints: Hints) -> Labelled:
         if totals := total_rows(data.table, list(data.y.reshape(len(data.y), -1).T)):
             warn([f"{data.table.where(totals[0])} holds the totals of the rows above it, and is left out"])
             data = data.without(np.isin(np.arange(len(data.y)), totals))
         loss, is_mistyped = regression_losses.regression_loss(self.loss), np.zeros(len(data.y), bool)
-        hints, exposures = self._hints(data.table, [column.name for column in columns]), np.ones(len(data.y))
+        exposures = np.ones(len(data.y))
         if self.exposure is not None:
             # A large exposure explains a large total, and a small one must not make a rate look large.
-            exposures = Exposure.of(self.exposure, data, None).values
+            exposures = Exposure.of(self.exposure, data, None, hints).values
             exposures = np.maximum(exposures, np.median(exposures) or exposures.max() or 1)
         for column, values in _each(columns, data.y):
             refuse_no_data_codes(column, values)
@@ -90,10 +90,10 @@ class RegressorLearner(SupervisedLearner):
             regression_losses.check_targets(loss, values[~is_mistyped], shown(column.name))
         return data.without(is_mistyped)
 
-    def _targets(self, data: Labelled, validation: Labelled | None, earlier: Any) -> Targets:
+    def _targets(self, data: Labelled, validation: Labelled | None, earlier: Any, hints: Hints) -> Targets:
         loss = regression_losses.regression_loss(self.loss)
         constraints = Constraints.of(self.monotone, data.table.names)
-        exposure = None if self.exposure is None else Exposure.of(self.exposure, data, validation)
+        exposure = None if self.exposure is None else Exposure.of(self.exposure, data, validation, hints)
         own = loss, exposure and exposure.place, data.y[0].size
         if earlier and own != (earlier.loss, earlier.exposure, len(earlier.head.scale)):
             raise ValueError("A warm start needs the same loss, exposure and number of targets as the first fit had.")
@@ -129,6 +129,7 @@ class _Quantities(Targets):
         else:
             self.head = regression_losses.standardising_head(loss, self.rates[:count], self.weights[:count])
         standard = regression_losses.standardised(self.head, self.rates).astype(np.float32)
+        self.rarity = 2 * float(np.count_nonzero(self.rates[:count], axis=0).min()) / count
         ranks = np.argsort(np.argsort(self.rates[:count, 0], kind="stable"))
         self.strata = ranks * min(_STRATA, max(1, count // _STRATA)) // count
         scorer, start = partial(_scorer, loss, standard, self.weights), np.zeros(standard.shape[1])

@@ -33,6 +33,12 @@ def affordable(folds: list[Fold], outputs: int, time_limit: float | None) -> lis
     return [fold._replace(held=fold.held[:: -(-len(fold.held) // most)]) for fold in folds]
 
 
+def with_whole(folds: list[Fold]) -> list[Fold]:
+    """The folds, and then one that trains on every row that any of them does, and holds out none."""
+    is_trained = np.bincount(np.concatenate([fold.train for fold in folds])) > 0
+    return [*folds, Fold(np.flatnonzero(is_trained), np.empty(0, np.intp))]
+
+
 def dealt_folds(
     strata: Indices, groups: Indices | None, folds: int, members: int, random: np.random.Generator
 ) -> list[Fold]:

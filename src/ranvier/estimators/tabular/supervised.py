@@ -10,6 +10,7 @@ import numpy as np
 from ranvier.arrays import Array
 from ranvier.data.cells import Floats, Indices
 from ranvier.data.copies import copy_groups, repeated_rows
+from ranvier.data.inference import Hints
 from ranvier.data.reading import Column
 from ranvier.data.remarks import setting
 from ranvier.data.table import Table
@@ -33,6 +34,8 @@ class Targets(ABC):
     strata: Indices
     weights: Floats
     task: Task
+    #: The share of the rows that have the rarest class, or an amount that is not zero, over an even share.
+    rarity: float
     #: For each row, its group or its set of copies, once those are known.
     groups: Indices | None = None
     #: Once training has ended, the ensemble's method of that name.
@@ -108,20 +111,21 @@ class SupervisedLearner(EnsembleLearner, ABC):
             table, names = aligned(table, earlier.reading, owner, by_name), [each.name for each in earlier.targets]
         hints = replace(self._hints(table, names), counters=by_name - {groups if isinstance(groups, str) else None})
         columns = tuple(Column(n, "number", markers=hints.markers_of(n), lenient=n in hints.kinds) for n in names)
-        data, given = self._screened(self._labelled(table, y, sample_weight, columns), columns), None
+        data, given = self._screened(self._labelled(table, y, sample_weight, columns), columns, hints), None
         if validation is not None:
             if groups is not None or time is not None:
                 raise ValueError("Pass either validation, or groups or time: each decides what is held out.")
             if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
                 raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
             other_X, other_y, other_weight = (*validation, None)[:3]
-            given = self._screened(self._labelled(other_X, other_y, other_weight, columns, "The validation "), columns)
+            given = self._labelled(other_X, other_y, other_weight, columns, "The validation ")
+            given = self._screened(given, columns, hints)
         elif groups is None and time is None:
             data = data.merged()
-        targets = self._targets(data, given, earlier)
+        targets = self._targets(data, given, earlier, hints)
         if len(data.y) < 2:
             raise ValueError("X has only 1 sample to learn from. At least 2 different rows are needed.")
-        recipe = recipe.for_rows(len(data.y)).for_outputs(len(targets.task.start))
+        recipe = recipe.for_rows(len(data.y)).for_outputs(len(targets.task.start)).for_rarity(targets.rarity)
         if update := earlier and WarmStart.of(earlier, [part.table for part in (data, given) if part], hints, owner):
             recipe, read = update.recipe(recipe), update.table
         else:
@@ -193,11 +197,11 @@ class SupervisedLearner(EnsembleLearner, ABC):
         """The checked targets, and which rows lack one."""
 
     @abstractmethod
-    def _screened(self, data: Labelled, columns: tuple[Column, ...]) -> Labelled:
+    def _screened(self, data: Labelled, columns: tuple[Column, ...], hints: Hints) -> Labelled:
         """The rows to learn from, after looking for targets that are not values."""
 
     @abstractmethod
-    def _targets(self, data: Labelled, validation: Labelled | None, earlier: Any) -> Targets:
+    def _targets(self, data: Labelled, validation: Labelled | None, earlier: Any, hints: Hints) -> Targets:
         """`earlier` is the fitted value that a warm start goes on from, or None."""
 
     def _labelled(self, X: Any, y: Any, weights: Any, columns: tuple[Column, ...], prefix: str = "") -> Labelled:
