@@ -36,7 +36,7 @@ def infer_target(table: Table, index: int, hints: Hints) -> Column:
         "",
         *(fold(text) for text in (texts & MISSING) - {"None"} if "" not in column.markers),
     }
-    vocabulary, details, _ = fit_vocabulary(column.name, cells.counts(), markers, len(table), 1)
+    vocabulary, details, _ = fit_vocabulary(column.name, cells.counts, markers, len(table), 1)
     aliases = tuple(alias for alias in vocabulary.aliases if alias[0])
     reason = "; ".join(filter(None, [column.reason, *details[3:]]))
     return replace(column, kind="category", reason=reason, format=replace(vocabulary, aliases=aliases))
@@ -46,7 +46,7 @@ def as_classes(column: Column, cells: Cells) -> Column:
     """A target of numbers as labels. A whole one keeps all its digits, which a float would not."""
     assert isinstance(column.format, NumberFormat)
     names = {}
-    for cell, value in zip(texts := list(cells.counts()), column.format.parse(texts), strict=True):
+    for cell, value in zip(texts := list(cells.counts), column.format.parse(texts), strict=True):
         is_whole = clean(cell).removeprefix("-").isdecimal() and len(cell) < 400
         names[cell] = str(int(clean(cell))) if is_whole else as_text(value)
     levels = {name: code for code, name in enumerate(sorted(set(names.values())))}

@@ -4,8 +4,9 @@ import itertools
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -93,11 +94,14 @@ class Cells:
         values, codes = (None if part is None else part[rows] for part in (self.values, self.codes))
         return replace(self, values=values, codes=codes)
 
-    def counts(self) -> dict[Any, int]:
+    @cached_property
+    def counts(self) -> Mapping[Any, int]:
         """How often each of the objects occurs. One may be listed twice, or be in no row."""
         assert self.codes is not None
         counts = np.bincount(self.codes + 1, minlength=len(self.objects) + 1)[1:].tolist()
-        totals: dict[Any, int] = {}
+        if all(counts) and len(totals := dict(zip(self.objects, counts, strict=True))) == len(counts):
+            return totals
+        totals = {}
         for cell, count in zip(self.objects, counts, strict=True):
             if count:
                 totals[cell] = totals.get(cell, 0) + count

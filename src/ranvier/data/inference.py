@@ -107,14 +107,14 @@ def fit_column(table: Table, index: int, hints: Hints, dialect: Dialect | None =
     column, cells = infer_column(table, index, hints, dialect)
     name, remarks = column.name, Remarks()
     if column.kind == "category":
-        counts, asked = cells.counts(), hints.kinds.get(name)
+        counts, asked = cells.counts, hints.kinds.get(name)
         if hints.reads_words and (asked == "text" or (asked is None and is_free_text(counts))):
             if (words := fit_words(counts)) is None:
                 return Column(name, "ignored", "no word tells some of its rows from the others"), None, []
             column = Column(name, "text", f"{len(words.terms):,} words and phrases", words)
             return column, words.values(cells)[0], []
         # A few chance repeats do not make a column of names or keys into categories.
-        if sum(count for count in counts.values() if count >= hints.fewest_level_rows) < 0.02 * len(table):
+        if sum(filter(hints.fewest_level_rows.__le__, counts.values())) < 0.02 * len(table):
             return Column(name, "ignored", "nearly every row has its own value, like an identifier"), None, []
         exact = isinstance(cells.format, Vocabulary) and cells.format.exact
         limits = hints.most_levels, hints.fewest_level_rows
@@ -169,7 +169,7 @@ def infer_column(table: Table, index: int, hints: Hints, dialect: Dialect | None
         "category" if isinstance(format, Vocabulary) else "date" if isinstance(format, DateFormat) else "number"
     )
     column = replace(column, kind=kind, reason=note, format=format, lenient=name in hints.kinds)
-    return column, cells if cells.codes is None else replace(cells, format=format)
+    return column, cells if cells.codes is None or kind == "category" else replace(cells, format=format)
 
 
 def infer_format(cells: Cells, asked: str | None, markers: Collection[str] = ()) -> tuple[Any, str]:
@@ -187,7 +187,7 @@ def infer_format(cells: Cells, asked: str | None, markers: Collection[str] = ())
         return DateFormat(zone=cells.zone), ""
     if cells.codes is None:
         return NumberFormat(unit=DURATION * (cells.storage == "duration")), ""
-    counts, dialect = cells.counts(), cells.dialect
+    counts, dialect = cells.counts, cells.dialect
     some = _present(dict(islice(counts.items(), 0, None, len(counts) // _ENOUGH_DISTINCT + 1)), markers)
     if not (some or asked):
         return (Vocabulary() if len(counts) > 1 else NumberFormat()), ""

@@ -43,7 +43,7 @@ def every_column(table, hints):
         column, cells = infer_column(table, index, hints)
         fitted = fit_column(table, index, hints)[0]
         if column.kind == "category" and fitted.kind == "ignored":
-            fitted = replace(column, format=replace(column.format, levels=tuple(map(str.strip, cells.counts()))))
+            fitted = replace(column, format=replace(column.format, levels=tuple(map(str.strip, cells.counts))))
         yield column if fitted.kind == "ignored" else fitted
 
 

@@ -156,7 +156,7 @@ def _with_new_levels(place: int, column: Column, table: Table, hints: Hints) -> 
     if not isinstance(known := column.format, Vocabulary) or column.kind != "category":
         return column
     cells, markers = table.cells(place, typed=False), column.folded_markers
-    counts = cells.counts()
+    counts = cells.counts
     codes = known.parse(counts, markers, cells.dialect.is_file)
     unknown = {cell: counts[cell] for cell, code in zip(counts, codes, strict=True) if code is None or code < 0}
     if not unknown:
