@@ -13,8 +13,8 @@ from ranvier.compiler.program import Loop, Region, Slot
 from ranvier.machine import thread_limit
 
 _WORTH_SCANNING, _IN_ONE_CALL, _IN_ONE_BLOCK = 1 << 21, 1 << 23, 1 << 11  # values
-#: Native shuffles repay their linking after this many rows; and a shared generator's rounds, with this many a call.
-_WORTH_LINKING, _WORTH_ROUNDS = 15_000, 8_000
+#: Native shuffles repay their set-up after this many rows. With a shared generator, one call must have as many.
+_WORTH_SHUFFLING = 8_000
 
 
 def scan(matrix: Array, name: str, dtype: np.dtype[Any], n_threads: int | None = 1) -> None:
@@ -52,11 +52,11 @@ class Reshuffle:
         """The next orders, as rows."""
         orders = np.empty((epochs, len(self)), np.int64)
         self._shuffled += orders.size
-        is_worth_it = self._shuffled >= _WORTH_LINKING and (not self._is_shared or orders.size >= _WORTH_ROUNDS)
+        is_worth_it = (orders.size if self._is_shared else self._shuffled) >= _WORTH_SHUFFLING
         if self._fill is None and is_worth_it and hasattr(chosen := backend(), "link"):
-            from ranvier.backends.cpu.mersenne import shuffler
+            from ranvier.backends.cpu.mersenne import Shuffler
 
-            self._fill = shuffler(chosen, self._order, self._random, self._is_shared)  # type: ignore[arg-type]
+            self._fill = Shuffler(chosen, self._order, self._random, self._is_shared).fill  # type: ignore[arg-type]
         if self._fill is not None:
             self._fill(orders)
             return orders

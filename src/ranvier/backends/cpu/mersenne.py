@@ -1,7 +1,9 @@
 """`RandomState.shuffle` in native code: the same orders from the same draws, several times as fast."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,82 +12,92 @@ from ranvier.backends.cpu.backend import CpuBackend
 from ranvier.backends.cpu.kernels.registry import Span, emits
 from ranvier.backends.cpu.vector.builder import Builder
 from ranvier.backends.cpu.vector.values import INT, Matrix, Pointer, Value
-from ranvier.compiler.buffers import scalar
 from ranvier.compiler.program import Kernel, Slot, serial
 
 #: The words of a Mersenne Twister's state, and how many of them are renewed at once.
 _WORDS, _LANES = 624, 8
+#: The places of a shuffle's counters: its rows, the orders still to make, the next place to fill, and its draws.
+_ROWS, _ORDERS_LEFT, _LAST, _USED, _DRAWN = range(5)
 
 
-def shuffler(
-    backend: CpuBackend, order: Array, random: np.random.RandomState, is_shared: bool
-) -> Callable[[Array], None]:
-    """What shuffles `order` once for each row of a matrix, and copies it there.
+class Shuffler:
+    """Shuffles `order` in place, as `random.shuffle` would.
 
     A Mersenne Twister that is not shared is copied, and the copy goes its own way. Any other generator is asked for
     words in rounds, each of as many as are sure to be needed.
     """
-    out, twister, draws = Slot(np.int64), Slot(np.uint32), Slot(np.uint32)
-    orders_left, last, used, drawn = scalar(0), scalar(len(order) - 1), scalar(0), scalar(0)
-    run = backend.link([serial(_Shuffles(order, len(order), out, orders_left, last, twister, draws, used, drawn))]).run
-    if not is_shared and (state := random.get_state(legacy=False))["bit_generator"] == "MT19937":
-        twister.bind(np.tile(state["state"]["key"], 2))
-        draws.bind(np.empty(_WORDS, np.uint32))
-        used[0], drawn[0] = state["state"]["pos"], _WORDS
-        draws.array[used[0] :] = random.randint(0, 2**32, _WORDS - used[0], dtype=np.uint32)
 
-    def fill(orders: Array) -> None:
-        out.bind(orders[::-1])
-        orders_left[0] = len(orders)
-        while left := orders_left.item():
-            if twister.array is None:
-                used[0], drawn[0] = 0, (left - 1) * (len(order) - 1) + last.item()
-                draws.bind(random.randint(0, 2**32, drawn.item(), dtype=np.uint32))
+    def __init__(self, backend: CpuBackend, order: Array, random: np.random.RandomState, is_shared: bool) -> None:
+        self._backend, self._order, self._random = backend, order, random
+        self._counters = np.array([len(order), 0, len(order) - 1, 0, 0], np.int64)
+        self._twister: Array | None = None
+        self._draws = np.empty(_WORDS, np.uint32)
+        if not is_shared and (state := random.get_state(legacy=False))["bit_generator"] == "MT19937":
+            words, position = state["state"]["key"], state["state"]["pos"]
+            self._twister, self._counters[_USED:] = np.concatenate([words, words]), (position, _WORDS)
+            self._draws[...] = _tempered(words)
+
+    def fill(self, orders: Array) -> None:
+        """Shuffle once for each row of `orders`, and copy the order there."""
+        counters, idle = self._counters, _IDLE[self._backend]
+        try:
+            kernel, run = idle.pop()
+        except IndexError:
+            kernel = _Shuffles(*map(Slot, (np.int64, np.int64, np.int64, np.uint32, np.uint32)))
+            run = self._backend.link([serial(kernel)]).run
+        slots, counters[_ORDERS_LEFT] = vars(kernel).values(), len(orders)
+        for slot, array in zip(slots, (counters, self._order, orders[::-1], self._twister, self._draws), strict=True):
+            slot.bind(array)
+        while counters[_ORDERS_LEFT]:
+            if self._twister is None:
+                counters[_USED:] = 0, (counters[_ORDERS_LEFT] - 1) * (counters[_ROWS] - 1) + counters[_LAST]
+                kernel.draws.bind(self._random.randint(0, 2**32, counters[_DRAWN], dtype=np.uint32))
             run()
-
-    return fill
+        for slot in slots:
+            slot.bind(None)
+        idle.append((kernel, run))
 
 
 @dataclass
 class _Shuffles(Kernel):
     """NumPy's Fisher-Yates shuffle, which fills places from the last down. It returns early if the draws run out."""
 
-    order: Array
-    rows: int
+    counters: Slot
+    order: Slot
     #: Finished orders go to its rows, from the last up.
     out: Slot
-    orders_left: Array
-    #: The next place to fill.
-    last: Array
     #: If bound: the twister's words, and as many again of scratch. It then renews the draws.
     twister: Slot
     draws: Slot
-    used: Array
-    drawn: Array
+
+
+#: The linked kernels that no thread is using. Linking takes as long as 50,000 swaps.
+_IDLE: defaultdict[CpuBackend, list[tuple[_Shuffles, Callable[[], object]]]] = defaultdict(list)
 
 
 @emits(_Shuffles)
 def _shuffles(
-    code: Builder, span: Span, *, order: Matrix, rows: Value, out: Matrix, orders_left: Matrix, last: Matrix,
-    twister: Matrix, draws: Matrix, used: Matrix, drawn: Matrix,
+    code: Builder, span: Span, *, counters: Matrix, order: Matrix, out: Matrix, twister: Matrix, draws: Matrix
 ) -> None:  # fmt: skip
-    words, places = draws.first, order.first
-    with code.repeat_while(lambda: orders_left.scalar > 0):
-        start = last.scalar
-        with code.when(used.scalar.equals(drawn.scalar) & (start > 0)):
+    count, places = counters.first, order.first
+    rows = count[_ROWS]
+    with code.repeat_while(lambda: count[_ORDERS_LEFT] > 0):
+        start = count[_LAST]
+        with code.when(count[_USED].equals(count[_DRAWN]) & (start > 0)):
             with code.when(~twister.first.is_set):
                 code.leave()
-            _twist(code, twister.first, words)
-            used.first[0] = 0
-        picks = words + used.scalar
-        taken, last.first[0] = _pick(code, picks, drawn.scalar - used.scalar, start)
-        used.first[0] = used.scalar + taken
-        with code.loop(0, start - last.scalar) as step:
+            _twist(code, twister.first, draws.first)
+            count[_USED] = 0
+        picks = draws.first + count[_USED]
+        taken, last = _pick(code, picks, count[_DRAWN] - count[_USED], start)
+        count[_USED] += taken
+        with code.loop(0, start - last) as step:
             place, other = start - step, picks[step].to(INT)
             places[place], places[other] = places[other], places[place]
-        with code.when(last.scalar.equals(0)):
-            orders_left.first[0], last.first[0] = orders_left.scalar - 1, rows - 1
-            finished = out.row(orders_left.scalar)
+        count[_LAST] = last.equals(0).choose(rows - 1, last)
+        with code.when(last.equals(0)):
+            count[_ORDERS_LEFT] -= 1
+            finished = out.row(count[_ORDERS_LEFT])
             with code.loop(0, rows) as row:
                 finished[row] = places[row]
 
@@ -118,7 +130,12 @@ def _twist(code: Builder, words: Pointer, draws: Pointer) -> None:
         words[k + _WORDS] = far ^ joined >> 1 ^ (0 - (joined & 1)) & 0x9908B0DF
     with code.loop(0, _WORDS, _LANES) as k:
         words[k] = word = words.vector(k + _WORDS, _LANES)
-        word ^= word >> 11
-        word ^= word << 7 & 0x9D2C5680
-        word ^= word << 15 & 0xEFC60000
-        draws[k] = word ^ word >> 18
+        draws[k] = _tempered(word)
+
+
+def _tempered(word: Any) -> Any:
+    """Of an array, or of a value in code."""
+    word = word ^ word >> 11
+    word ^= word << 7 & 0x9D2C5680
+    word ^= word << 15 & 0xEFC60000
+    return word ^ word >> 18

@@ -1,5 +1,6 @@
 """`coefs_` and `intercepts_`: the arrays that users see and edit, and the network behind them."""
 
+from functools import lru_cache
 from itertools import pairwise
 from operator import is_
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import DTypeLike
 from ranvier.arguments import check_count
 from ranvier.arrays import Array, as_numbers
 from ranvier.estimators.mlp.state import MLPState
+from ranvier.ir.graph import DType
 from ranvier.nn.architecture import Architecture
 from ranvier.nn.layers import Dense
 from ranvier.nn.layers.base import as_layers
@@ -87,9 +89,16 @@ def assemble(mlp: MLPState, dtype: DTypeLike | None = None) -> Network:
 
 
 def _blank(mlp: MLPState, widths: list[int], dtype: DTypeLike) -> Network:
-    hidden = [Dense(width, mlp.activation, dropout=float(mlp.dropout)) for width in widths[1:-1]]
-    layers = as_layers([*hidden, Dense(widths[-1], mlp.out_activation_)])
-    return Network.holding(Architecture.shared(check_count("n_inputs", widths[0]), layers, np.dtype(dtype)))
+    build = _architecture if isinstance(mlp.activation, str) else _architecture.__wrapped__  # a function may change
+    return Network.holding(
+        build(tuple(widths), mlp.activation, float(mlp.dropout), mlp.out_activation_, np.dtype(dtype))
+    )
+
+
+@lru_cache(16)
+def _architecture(widths: tuple[int, ...], activation: Any, dropout: float, last: str, dtype: DType) -> Architecture:
+    layers = [*(Dense(width, activation, dropout=dropout) for width in widths[1:-1]), Dense(widths[-1], last)]
+    return Architecture.shared(check_count("n_inputs", widths[0]), as_layers(layers), dtype)
 
 
 def _read(mlp: MLPState) -> tuple[list[Array], list[Any]]:
