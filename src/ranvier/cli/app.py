@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -141,8 +142,10 @@ def export(
 
 
 def main() -> None:
-    # Where it is closed, `print` would put the remarks among the results.
+    # Where standard error is closed, `print` would put the remarks among the results.
     sys.stderr = sys.stderr or io.StringIO()
+    # Where standard output is, only a command that has results to print should fail.
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", encoding="utf-8")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -163,6 +166,7 @@ def main() -> None:
 
 def _leave(codes: list[int]) -> None:
     for code in codes:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):  # the command has reported it
+                stream.flush()
         os._exit(code)
