@@ -14,7 +14,7 @@ from ranvier.cli.mistakes import reported
 _PATH = click.Path(path_type=Path)
 
 
-class Whole(click.IntRange):
+class WholeNumber(click.IntRange):
     name = "whole number"  # Click would refuse `x` as no "integer range"
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 from click import BadParameter
 
-from ranvier.cli.declaring import Option, Whole
+from ranvier.cli.declaring import Option, WholeNumber
 from ranvier.cli.mistakes import UsageError
 
 MAX_LAYERS = 32
@@ -135,9 +135,9 @@ class FileFlags:
     ] = None
     encoding: Annotated[str | None, Option(metavar="NAME", check=_encoding, help="Such as cp1252.")] = None
     separator: Annotated[str | None, Option(metavar="CHAR", check=_separator, help="What parts the cells.")] = None
-    header_row: Annotated[int | None, Option(metavar="N", type=Whole(0), help="The header's line, or 0 for none.")] = (
-        None
-    )
+    header_row: Annotated[
+        int | None, Option(metavar="N", type=WholeNumber(0), help="The header's line, or 0 for none.")
+    ] = None
     pad_rows: Annotated[bool, Option(help="Take a short row to lack its last cells.")] = False
 
 
@@ -153,7 +153,7 @@ class PredictFlags:
     quantiles: Annotated[str | None, Option(metavar="0.05,0.5,0.95", help="Add these quantiles of each value.")] = None
     explain: Annotated[
         int | None,
-        Option(metavar="N", type=Whole(1), help="Add the N columns with the most effect on each prediction."),
+        Option(metavar="N", type=WholeNumber(1), help="Add the N columns with the most effect on each prediction."),
     ] = None
     threshold: Threshold = None
 
@@ -230,7 +230,7 @@ class TrainFlags:
     layers: Annotated[
         str | None, Option(metavar="16,16", check=_layers, help="Train one plain network of these hidden layers.")
     ] = None
-    seed: Annotated[int, Option(metavar="N", type=Whole(0, 2**32 - 1), help="The random seed.")] = 0
+    seed: Annotated[int, Option(metavar="N", type=WholeNumber(0, 2**32 - 1), help="The random seed.")] = 0
     warm_start: Annotated[
         Path | None, Option(metavar="MODEL", help="Go on from this model, with rows that it has not seen.")
     ] = None

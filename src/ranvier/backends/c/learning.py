@@ -16,7 +16,7 @@ from ranvier.ir.graph import Encode, Input, Node, OuterSum, Param, replaced, top
 
 
 @dataclass(frozen=True)
-class Learner:
+class PlainTrainer:
     """A trainer as plain data."""
 
     inputs: Input
@@ -35,8 +35,8 @@ class Learner:
     description: str
 
 
-def with_learning(code: Printed, learner: Learner, p: str, tables: Tables) -> Printed:
-    printer = _Printer(learner, p, tables)
+def with_learning(code: Printed, trainer: PlainTrainer, p: str, tables: Tables) -> Printed:
+    printer = _Printer(trainer, p, tables)
     calls = [
         f"static {p}_state state;   {printer.state_bytes:,} bytes, which are yours to keep, copy or store",
         f"{p}_init(&state);   starts from the exported weights",
@@ -44,7 +44,7 @@ def with_learning(code: Printed, learner: Learner, p: str, tables: Tables) -> Pr
         f"{p}_output loss = {p}_learn(&state, x, target, {p}_LEARNING_RATE);   one step; gives the loss before it",
         f"{p}_forward(&state, x, y);   predicts with the weights that have been learned",
     ]
-    notes = [f"{p}_learn uses {learner.description}. Where the loss is not finite, it changes nothing."]
+    notes = [f"{p}_learn uses {trainer.description}. Where the loss is not finite, it changes nothing."]
     return replace(
         code,
         definitions=[*code.definitions, *printer.definitions()],
@@ -55,32 +55,32 @@ def with_learning(code: Printed, learner: Learner, p: str, tables: Tables) -> Pr
 
 
 class _Printer:
-    def __init__(self, learner: Learner, prefix: str, tables: Tables) -> None:
-        self._learner, self._p, self._tables, self._dtype = learner, prefix, tables, learner.outputs.dtype
+    def __init__(self, trainer: PlainTrainer, prefix: str, tables: Tables) -> None:
+        self._trainer, self._p, self._tables, self._dtype = trainer, prefix, tables, trainer.outputs.dtype
         self._real = TYPES[self._dtype]
         #: The struct's fields for each parameter, in the order of its arrays.
         self._fields: dict[Param, list[str]] = {}
-        for place, (parameter, arrays) in enumerate(learner.arrays.items()):
+        for place, (parameter, arrays) in enumerate(trainer.arrays.items()):
             name = re.sub(r"\W", "_", f"layer{parameter.name}", flags=re.ASCII)
             name += f"_{place}" if any(name in fields for fields in self._fields.values()) else ""
-            slots = range(len(arrays) - 1 if parameter in learner.gradients else 0)
+            slots = range(len(arrays) - 1 if parameter in trainer.gradients else 0)
             self._fields[parameter] = [name, *(f"rule{slot}_{name}" for slot in slots)]
         size = self._dtype.itemsize
         self.state_bytes = size + size * sum(len(fields) * _size(each) for each, fields in self._fields.items())
 
     def definitions(self) -> list[str]:
-        p, rate = self._p, number(self._learner.rate, self._dtype)
+        p, rate = self._p, number(self._trainer.rate, self._dtype)
         fields = [f"{self._real} {name}[{_size(each)}];" for each, names in self._fields.items() for name in names]
         return [
-            f"#define {p}_TARGETS {self._learner.n_targets}\n#define {p}_LEARNING_RATE {rate}",
+            f"#define {p}_TARGETS {self._trainer.n_targets}\n#define {p}_LEARNING_RATE {rate}",
             "/* A matrix of weights has one row for each input. The fields named rule... are the optimizer's. */\n"
             f"typedef struct {block(*fields, 'uint32_t steps;')} {p}_state;",
         ]
 
     def init(self) -> Function:
-        statements = [f"state->steps = {min(self._learner.steps, 2**32 - 1)}u;"]
+        statements = [f"state->steps = {min(self._trainer.steps, 2**32 - 1)}u;"]
         for parameter, names in self._fields.items():
-            for name, array in zip(names, self._learner.arrays[parameter], strict=False):
+            for name, array in zip(names, self._trainer.arrays[parameter], strict=False):
                 is_uniform = (array == array.flat[0]).all()
                 value = (
                     number(array.flat[0], self._dtype) if is_uniform else f"{self._tables.name(array, self._dtype)}[j]"
@@ -89,7 +89,7 @@ class _Printer:
         return Function.of("void", f"{self._p}_init", [f"{self._p}_state *state"], statements, self._tables, 0)
 
     def forward(self) -> Function:
-        body, (outputs,) = self._body(), _expanded([self._learner.outputs])
+        body, (outputs,) = self._body(), _expanded([self._trainer.outputs])
         statements = [*body.compute(outputs), body.copy(outputs, "y[j]")]
         parameters = [f"const {self._p}_state *state", *row_parameters(self._p)]
         statements = body.declarations + statements
@@ -97,11 +97,11 @@ class _Printer:
 
     def learn(self) -> Function:
         """Every delta is known before any weight changes. A plain outer product is not stored, but used at once."""
-        learner, p, body = self._learner, self._p, self._body()
+        trainer, p, body = self._trainer, self._p, self._body()
         # An infinite input may leave the loss finite, but not the gradient.
-        guarded = building.formula_of(lambda loss, x: loss + ops.row_sum(x * 0), learner.loss, learner.inputs)
-        loss, *nodes = _expanded([guarded, *learner.gradients.values()])
-        gradients = dict(zip(learner.gradients, nodes, strict=True))
+        guarded = building.formula_of(lambda loss, x: loss + ops.row_sum(x * 0), trainer.loss, trainer.inputs)
+        loss, *nodes = _expanded([guarded, *trainer.gradients.values()])
+        gradients = dict(zip(trainer.gradients, nodes, strict=True))
         statements = body.compute(loss, *(x for node in nodes for x in (node.operands if _is_outer(node) else [node])))
         statements += [f"const {self._real} loss = {body.read(loss, '0', self._dtype)};"]
         statements += ["if (!(loss - loss == 0)) return loss;", *self._update(body, gradients)]
@@ -115,13 +115,13 @@ class _Printer:
         return Body(self._tables, {parameter: f"state->{names[0]}" for parameter, names in self._fields.items()})
 
     def _update(self, body: Body, gradients: Mapping[Param, Node]) -> list[str]:
-        method = self._learner.method._replace(average=None)
+        method = self._trainer.method._replace(average=None)
         update, names, shared = per_step(method, is_weighted=False)
         formulas = {parameter: _new_values(update, parameter) for parameter in gradients}
         squares = {each: Formula.of(_gradient(update, each) ** 2) for each in gradients if update.is_clipped}
         read = {name for formula in (*formulas.values(), *squares.values()) for name in formula.variables}
         one_row = dict.fromkeys(("batch_groups", "mean_weight", "groups"), 1.0) | {"first_group": 0.0}
-        values = shared.substitute(**one_row, epoch=variable("step") + (self._learner.epochs - self._learner.steps))
+        values = shared.substitute(**one_row, epoch=variable("step") + (self._trainer.epochs - self._trainer.steps))
         wanted = {name: value for name, value in zip(names, values, strict=True) if name in read}
         leaves = {"step": f"({self._real})state->steps", "rate": "rate"}
         statements, results = scalar_statements(Formula.of(*wanted.values()), leaves, self._dtype, "s")

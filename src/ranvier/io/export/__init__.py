@@ -18,7 +18,7 @@ from ranvier.backends.c.integer.products import PRECISIONS
 from ranvier.backends.c.learning import with_learning
 from ranvier.backends.c.text import Tables
 from ranvier.backends.exported import ExportedModel, Field
-from ranvier.io.export.learning import learner_of
+from ranvier.io.export.learning import plain_trainer
 from ranvier.io.export.quantized import QuantizationReport, calibrated
 from ranvier.io.stored.registry import check_model
 from ranvier.ir.graph import DOUBLE, SINGLE, DType, Input
@@ -100,7 +100,7 @@ def export_c(
         exported = _exported(model, dtype, quantiles).with_codes_as_nan()
         exported = in_float32(exported) if chosen is not None and chosen == SINGLE else exported
         code = floating_code(exported, prefix, tables, jacobian)
-        code = with_learning(code, learner_of(model, exported.outputs.dtype), prefix, tables) if learn else code
+        code = with_learning(code, plain_trainer(model, exported.outputs.dtype), prefix, tables) if learn else code
     text = header(exported, prefix, tables, code)
     with atomic_write(path) as file:
         file.write(text.encode("ascii"))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ranvier.backends.c.learning import Learner
+from ranvier.backends.c.learning import PlainTrainer
 from ranvier.compiler.data import Form
 from ranvier.ir.graph import DType
 from ranvier.nn.architecture import Architecture
@@ -13,7 +13,7 @@ from ranvier.training.settings import check_trainable
 from ranvier.training.trainer import Trainer
 
 
-def learner_of(model: Any, dtype: DType) -> Learner:
+def plain_trainer(model: Any, dtype: DType) -> PlainTrainer:
     """A bare network learns by the squared error and plain gradient descent."""
     if not isinstance(model, Network | Trainer):
         raise ValueError(
@@ -42,7 +42,7 @@ def learner_of(model: Any, dtype: DType) -> Learner:
         parameter: [own.layout.view(flat, own.parameters[name]) for flat in (network.storage, *state.slots)]
         for name, parameter in architecture.parameters.items()
     }
-    return Learner(
+    return PlainTrainer(
         architecture.inputs, architecture.model.output, step.loss, width, step.gradients, arrays, trainer.setup.method,
         trainer.learning_rate, trainer.steps, int(state.progress["epoch"][0]),
         f"the loss {type(trainer.loss).__name__} and the rule {type(trainer.optimizer).__name__}",
