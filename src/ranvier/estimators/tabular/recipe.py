@@ -27,7 +27,7 @@ SPARSE_FAN_IN = 256
 LAZY_ROWS = 2_000
 #: Below this many rows, overfitting is the greater danger.
 SMALL_ROWS = 4_000
-_RARE, _LONG_MEMORY = 0.4, 0.999
+_RARE, _SHORT_MEMORY, _LONG_MEMORY = 0.4, 0.95, 0.999
 #: Where a candidate departs from the recipe, for each of the `rivals`.
 RIVALS: dict[str, Callable[["Recipe"], dict[str, Any]]] = {
     "smooth": lambda recipe: {"binning": replace(recipe.binning, bins=0, gain=1.0), "first_rate": 1.0},
@@ -108,10 +108,11 @@ class Recipe:
         )
 
     def for_outputs(self, outputs: int) -> "Recipe":
-        """Many classes need wider layers."""
+        """Many classes need wider layers. Their loss falls far, and Adam keeps its pace only with a short memory."""
         if outputs <= 10 or not self.rivals:
             return self
-        return replace(self, hidden=tuple(min(2 * units, 192) for units in self.hidden))
+        hidden = tuple(min(2 * units, 192) for units in self.hidden)
+        return replace(self, hidden=hidden, betas=(self.betas[0], _SHORT_MEMORY))
 
     def for_rarity(self, rarity: float) -> "Recipe":
         """Rare events need Adam to have a long memory. `rarity` is their share of the rows, over an even share.
@@ -175,7 +176,7 @@ class Recipe:
 _DEFAULT = Recipe(
     Binning(96, 700, gain=5.0, is_clipped=True, holidays=True), (96, 64), rivals=("smooth", "cautious", "additive"),
     rules=True, members=5, folds=5, rounds=12, epochs=56, fewest_steps=2000, most_epochs=90, first_rate=2.0,
-    scale_decay=0.4,
+    scale_decay=0.4, betas=(0.9, 0.99),
 )  # fmt: skip
 RECIPES = {
     "fast": replace(
