@@ -166,8 +166,7 @@ def _start(predicted: Floats, actual: Floats, known: Floats, weights: Floats) ->
     errors = np.minimum(errors, 10 * np.quantile(errors, 0.9) or np.inf)  # one mistyped target must not set a size
     bands = np.array_split(np.argsort(predicted), np.clip(len(errors) // _ROWS_PER_BAND, 1, _MOST_BANDS))
     knots, firsts = np.unique([predicted[band].mean() for band in bands], return_index=True)
-    floor = max(0.01 * errors.mean(), 1e-300)
-    sizes = np.array([max(np.average(errors[band], weights=weights[band]), floor) for band in bands])[firsts]
+    sizes = _band_sizes(errors, weights, bands)[firsts]
     # Errors that grow with the prediction go on growing past the last band.
     reach = min(1000 * (float(np.ptp(knots)) or abs(float(knots[0])) or 1), 1e307)
     slope = max(0, (sizes[-1] - sizes[0]) / (np.ptp(knots) or 1))
@@ -182,6 +181,19 @@ def _start(predicted: Floats, actual: Floats, known: Floats, weights: Floats) ->
         tuple(knots.tolist()), _rounded(sizes), tuple(_KEPT.tolist()), (0.0,) * len(_KEPT),
         low=float(low), high=float(high), is_whole=bool(is_whole),
     )  # fmt: skip
+
+
+def _band_sizes(errors: Floats, weights: Floats, bands: list[Indices]) -> Floats:
+    """Each band's mean error, shrunk towards the others' as far as chance explains their differences.
+
+    The members' mean varies less than held-out predictions do, so new rows may all fall in a few bands.
+    """
+    floor = max(0.01 * errors.mean(), 1e-300)
+    sizes = np.array([max(np.average(errors[band], weights=weights[band]), floor) for band in bands])
+    deviations = (weights[b] / weights[b].sum() * (errors[b] / size - 1) for b, size in zip(bands, sizes, strict=True))
+    logs, chance = np.log(sizes), np.mean([each @ each for each in deviations])
+    trust = 1 - chance / logs.var() if logs.var() > chance else 0
+    return np.asarray(np.exp(logs.mean() + trust * (logs - logs.mean())))
 
 
 def _pinball(output: Any, target: Any) -> Any:
