@@ -11,6 +11,9 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import ranvier as rv
 from tests.estimators.tabular.recipes import SMALL
 
+#: The networks hardly train, which leaves the work to the rules.
+BRIEF = replace(SMALL, epochs=1, fewest_steps=8)
+
 
 def claims(rows, seed=0):
     """Two conjunctions, over numbers, a category, a flag and missing cells, among columns of noise."""
@@ -29,7 +32,7 @@ def rule_networks(model):
 def regressor():
     X, first, second = claims(600)
     y = 10 + 4.0 * first - 3.0 * second + np.random.default_rng(1).normal(0, 0.5, len(X))
-    return rv.TabularRegressor(SMALL, random_state=0, n_jobs=1).fit(X, y), X, y
+    return rv.TabularRegressor(BRIEF, random_state=0, n_jobs=1).fit(X, y), X, y
 
 
 def test_thresholds_are_learned_as_well_as_by_boosted_trees(regressor):
@@ -63,7 +66,7 @@ def test_flags_alone_and_weights_make_rules_too():
     random = np.random.default_rng(0)
     X, is_wrong = random.integers(2, size=(800, 12)), np.arange(800) % 4 == 0
     truth = 5.0 * X[:, 0] * X[:, 1] * (1 - X[:, 2])
-    model = rv.TabularRegressor(replace(SMALL, epochs=1, fewest_steps=8), random_state=0, n_jobs=1)
+    model = rv.TabularRegressor(BRIEF, random_state=0, n_jobs=1)
     model.fit(X, np.where(is_wrong, -truth, truth), sample_weight=np.where(is_wrong, 1e-4, 1))
     assert rule_networks(model)
     assert_allclose(model.predict(X), truth, atol=0.3)
@@ -75,7 +78,7 @@ def test_explanations_credit_the_columns_of_the_rules(regressor, method):
     rows, background = X[:60], X[60:124]
     exact = model.explain(rows, background=background, method="permutation", n_samples=1024).values
     values = model.explain(rows, background=background, method=method).values
-    assert np.abs(values[:, 3:6]).max() < 0.1 * np.abs(values).max()
+    assert np.abs(values[:, 3:12]).mean() < 0.1 * np.abs(values[:, :3]).mean()
     assert np.linalg.norm(values - exact) < 0.25 * np.linalg.norm(exact)
 
 

@@ -18,6 +18,7 @@ from ranvier.data.table import exact_array
 from ranvier.data.targets import doubtful_labels
 from ranvier.estimators.tabular.calibration import calibrated_head
 from ranvier.estimators.tabular.constraints import Constraints
+from ranvier.estimators.tabular.ensemble import Ensemble
 from ranvier.estimators.tabular.fitted import Fitted, FittedClassifier
 from ranvier.estimators.tabular.labelled import Labelled, training_weights
 from ranvier.estimators.tabular.member import Task
@@ -144,7 +145,7 @@ class _Classes(Targets):
         self.task = Task(_log_loss, labels, start, scorer, self.fit_options, least_squares="classes")
 
     def finish(
-        self, parts: dict[str, Any], rows: Indices, outputs: Floats, is_fair: bool, deadline: float
+        self, parts: dict[str, Any], rows: Indices, outputs: Floats, is_fair: bool, ensemble: Ensemble, deadline: float
     ) -> tuple[Fitted, Floats, dict[str, float], float]:
         labels, weights, positive, threshold = self.strata[rows], self.weights[rows], self.positive, self.threshold
         # Only a fair sample has the class rates that the model should keep.

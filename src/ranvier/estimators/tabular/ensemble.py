@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,7 @@ class Ensemble:
         #: The candidates that are still in the race, and the jobs that will be run for them.
         self._racing = [place for place, candidate in enumerate(candidates) if candidate.recipe]
         self._planned = len(folds) * len(self._racing)
+        #: Any rules, and last any linear model.
         self._solved: dict[int, Solution] = {}
         self._stand_ins: dict[Architecture, Network] = {}
         self._held: tuple[Indices, Floats]
@@ -137,18 +139,18 @@ class Ensemble:
                 curves.append(LearningCurve(epochs, tuple(member.training), tuple(member.validation), kept))
         parts, scored = self._held_parts(networks)
         weights, honest = blend_weights(parts, self.task)
-        for place, candidate in enumerate(list(networks)):
-            if self.candidates[candidate].has_rules and weights[place] < _WORTH_RULES:
-                del networks[candidate]
-                parts = [part._replace(outputs=np.delete(part.outputs, place, axis=0)) for part in parts]
-                weights, honest = blend_weights(parts, self.task)
-                break
+        is_kept = [
+            not self.candidates[at].has_rules or w >= _WORTH_RULES for at, w in zip(networks, weights, strict=True)
+        ]
+        if not all(is_kept):
+            networks = dict(compress(networks.items(), is_kept))
+            parts = [part._replace(outputs=part.outputs[is_kept]) for part in parts]
+            weights, honest = blend_weights(parts, self.task)
         rows = np.concatenate([parts[at].rows for at in scored])
         outputs = np.concatenate([np.tensordot(honest[at], parts[at].outputs, 1) for at in scored])
         self._held = np.sort(rows), outputs[np.argsort(rows)]
 
-        last = list(networks)[-1]
-        if last in self._solved and not self.candidates[last].has_rules and (trained := weights[:-1].sum()):
+        if self.candidates[list(networks)[-1]].is_linear and (trained := weights[:-1].sum()):
             share = _BAGGING_GAIN * trained if _BAGGING_GAIN * trained < 1 - LEAST_WEIGHT else 1
             weights = np.append(weights[:-1] * share / trained, 1 - share)
         chosen = {candidate: weight for candidate, weight in zip(networks, weights.tolist(), strict=True) if weight}
@@ -240,7 +242,7 @@ class Ensemble:
         """Of the linear and the additive candidate, only one joins the race."""
         least = np.inf
         for place, candidate in enumerate(self.candidates):
-            if not (candidate.recipe or candidate.has_rules) and (not self._solved or time.time() < deadline):
+            if candidate.is_linear and (not self._solved or time.time() < deadline):
                 with one_thread():
                     solution = linear.fit_linear(candidate, self.task, self.folds, deadline)
                 if solution.error < (1 - _WORTH_BINS) * least:

@@ -5,7 +5,7 @@ them first, which shrinks the rare ones, and the networks read the sums. A train
 left it out, so that they are no more telling than a new row's.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from scipy import sparse
 
 from ranvier.data.cells import Cells, Floats, Indices
 from ranvier.data.encoding import Binning, Encoding, fit_encoding
-from ranvier.data.reading import Reading
+from ranvier.data.reading import Column, Reading
 from ranvier.data.remarks import shown
 from ranvier.data.steps import Coded, Effect
 from ranvier.data.table import Table
@@ -98,19 +98,7 @@ class TrainingTable:
             design = sparse.hstack(list(blocks), format="csr")
             return fit_ridge(design, responses, task.weights(np.arange(total)), folds, deadline)
 
-        columns, context = list(self.reading.columns), self._context(designs, responses)
-        # The networks learn a context's own effect, which is here only so that the words do not take it up.
-        spare = [] if context is None or context in designs else [self._indicators(context)]
-        ridge = solved([*designs.values(), *spare])
-        if context is not None:
-            crossed = {at: self._crossed(at, context) for at in designs if self._is_short_text(at, designs[at])}
-            wider = designs | {at: self._term_weights(at, words) for at, words in crossed.items()}
-            if (better := solved([*wider.values(), *spare])).error < (1 - _WORTH_CROSSES) * ridge.error:
-                designs, ridge = wider, better
-                for at, each in crossed.items():
-                    reason = f"{columns[at].reason}, crossed with {shown(columns[context].name)}"
-                    columns[at] = replace(columns[at], format=each, reason=reason)
-
+        columns, designs, ridge = self._with_crosses(designs, responses, solved)
         effects = {}
         values = {at: [self.values[place]] for at, place in self.reading.value_places.items()}
         ends = np.cumsum([design.shape[1] for design in designs.values()])
@@ -130,6 +118,25 @@ class TrainingTable:
                 effects[at] = vectors, sums
         reading = replace(self.reading, columns=tuple(columns))
         return replace(self, reading=reading, values=[v for each in values.values() for v in each], effects=effects)
+
+    def _with_crosses(
+        self, designs: dict[int, Any], responses: Floats, solved: Callable[[Iterable[Any]], Ridge]
+    ) -> tuple[list[Column], dict[int, Any], Ridge]:
+        """The columns, their designs and the solution, with the short texts crossed with a category if that helps."""
+        columns, context = list(self.reading.columns), self._context(designs, responses)
+        if context is None:
+            return columns, designs, solved(designs.values())
+        # The networks learn the category's own effect, which is here only so that the words do not take it up.
+        own_effect = [] if context in designs else [self._indicators(context)]
+        crossed = {at: self._crossed(at, context) for at in designs if self._is_short_text(at, designs[at])}
+        wider = designs | {at: self._term_weights(at, words) for at, words in crossed.items()}
+        without, ridge = (solved([*each.values(), *own_effect]) for each in (designs, wider))
+        if ridge.error >= (1 - _WORTH_CROSSES) * without.error:
+            return columns, designs, without
+        for at, words in crossed.items():
+            reason = f"{columns[at].reason}, crossed with {shown(columns[context].name)}"
+            columns[at] = replace(columns[at], format=words, reason=reason)
+        return columns, wider, ridge
 
     def _design(self, at: int) -> Any:
         """For a text or an identifier, a sparse matrix with a column for each term or category."""

@@ -69,6 +69,10 @@ class Candidate:
     is_level: bool = False
     has_rules: bool = False
 
+    @property
+    def is_linear(self) -> bool:
+        return self.recipe is None and not self.has_rules
+
 
 class Solution(NamedTuple):
     """A candidate that was solved for. Its folds' networks are only scored, and the one for all rows predicts."""

@@ -16,6 +16,7 @@ from ranvier.data.table import Table
 from ranvier.data.targets import refuse_no_data_codes, total_rows
 from ranvier.estimators.tabular import regression_losses
 from ranvier.estimators.tabular.constraints import Constraints
+from ranvier.estimators.tabular.ensemble import Ensemble
 from ranvier.estimators.tabular.exposure import REASON, Exposure
 from ranvier.estimators.tabular.fitted import Fitted, FittedRegressor
 from ranvier.estimators.tabular.labelled import Labelled, read_quantities, training_weights
@@ -142,7 +143,7 @@ class _Quantities(Targets):
         )  # fmt: skip
 
     def finish(
-        self, parts: dict[str, Any], rows: Indices, outputs: Floats, is_fair: bool, deadline: float
+        self, parts: dict[str, Any], rows: Indices, outputs: Floats, is_fair: bool, ensemble: Ensemble, deadline: float
     ) -> tuple[Fitted, Floats, dict[str, float], float]:
         head, actual, weights, count = self.head, self.values[rows], self.row_weights[rows], len(self.data.y)
         if is_fair:
@@ -158,7 +159,7 @@ class _Quantities(Targets):
         bags, earlier = parts["bags"], self.earlier.ranges if self.earlier else None
         encoding = (bags[len(self.earlier.bags) :] or bags if self.earlier else bags)[0].encoding
         ranges = fit_ranges(held, parts["reading"], encoding, self.data.table, self.values[:count], earlier)
-        if is_fair and len(rows) >= _ENOUGH_TO_NARROW and (noise := self.averaged_away()):
+        if is_fair and len(rows) >= _ENOUGH_TO_NARROW and (noise := ensemble.averaged_away()):
             at = np.searchsorted(rows, noise[0])
             change = head(outputs[at] + noise[1]) - head(outputs[at])
             change *= 1 if self.exposure is None else self.exposure.values[noise[0], None]

@@ -1,11 +1,15 @@
 """Which rows each member trains on, and which it is validated on."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.data.cells import Floats, Indices
+from ranvier.data.copies import copy_groups, repeated_rows
+from ranvier.data.encoding import Encoding
 
 #: More held-out rows than this tell little more, and are of more use in training.
 MOST_HELD = 20_000
@@ -23,6 +27,34 @@ class Fold(NamedTuple):
     held: Indices
     #: Whether its members are there only to show how good a forecast is. They alone are scored, and none predicts.
     is_backtest: bool = False
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """Deals a table's encoded rows into folds, and finds those that must not lie on both sides of one."""
+
+    encoding: Encoding
+    inputs: Any
+    targets: NDArray[Any]
+    strata: Indices
+    folds: int
+    members: int
+    random: np.random.Generator
+
+    def dealt(self, groups: Indices | None) -> list[Fold]:
+        return dealt_folds(self.strata, groups, self.folds, self.members, self.random)
+
+    def copies(self) -> Indices | None:
+        """A number for each row that its copies share, if there are any."""
+        return copy_groups(self.inputs, self.targets, [places[0] for places in self.encoding.inputs_of.values()])
+
+    def repeats(self, passed_over: Collection[int]) -> Indices | None:
+        """The same for a split by some columns: a copy under another date or in another group is still a copy."""
+        kept = [places for column, places in self.encoding.inputs_of.items() if column not in passed_over]
+        if len(kept) == len(self.encoding.inputs_of):
+            return repeated_rows(self.inputs, self.targets, [places[0] for places in kept])
+        own = [place for places in kept for place in places]
+        return repeated_rows(self.inputs[:, own], self.targets, [own.index(p[0]) for p in kept]) if kept else None
 
 
 def affordable(folds: list[Fold], outputs: int, time_limit: float | None) -> list[Fold]:

@@ -1,7 +1,6 @@
 """The `fit` that the classifier and the regressor share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from ranvier.arrays import Array
 from ranvier.data.cells import Floats, Indices
-from ranvier.data.copies import copy_groups, repeated_rows
 from ranvier.data.inference import Hints
 from ranvier.data.reading import Column
 from ranvier.data.remarks import setting
@@ -21,7 +19,7 @@ from ranvier.estimators.tabular.labelled import Labelled, target_array, target_n
 from ranvier.estimators.tabular.learner import EnsembleLearner, Progress
 from ranvier.estimators.tabular.member import Task
 from ranvier.estimators.tabular.recipe import choose_recipe
-from ranvier.estimators.tabular.splits import affordable, backtest_fold, dealt_folds, given_folds, without_copies
+from ranvier.estimators.tabular.splits import Splitter, affordable, backtest_fold, given_folds, without_copies
 from ranvier.estimators.tabular.trend import fit_trend
 from ranvier.estimators.tabular.warm_start import WarmStart, aligned
 from ranvier.labels import require_same_order
@@ -38,8 +36,6 @@ class Targets(ABC):
     rarity: float
     #: For each row, its group or its set of copies, once those are known.
     groups: Indices | None = None
-    #: Once training has ended, the ensemble's method of that name.
-    averaged_away: Callable[[], tuple[Indices, Floats] | None]
 
     @property
     def fit_options(self) -> dict[str, Any]:
@@ -47,7 +43,7 @@ class Targets(ABC):
 
     @abstractmethod
     def finish(
-        self, parts: dict[str, Any], rows: Indices, outputs: Floats, is_fair: bool, deadline: float
+        self, parts: dict[str, Any], rows: Indices, outputs: Floats, is_fair: bool, ensemble: Ensemble, deadline: float
     ) -> tuple[Fitted, Floats, dict[str, float], float]:
         """From the raw outputs for held-out rows: the fitted model, its predictions, their scores and its skill.
 
@@ -139,33 +135,27 @@ class SupervisedLearner(EnsembleLearner, ABC):
         split: Split = (
             "validation" if given else "time" if time is not None else "folds" if groups is None else "groups"
         )
-        codes, firsts = (
-            None if groups is None else data.group_codes(groups),
-            [p[0] for p in encoding.inputs_of.values()],
+        codes = None if groups is None else data.group_codes(groups)
+        splitter = Splitter(
+            encoding, inputs, targets.task.targets, targets.strata, recipe.folds, recipe.members, random
         )
         if split == "folds":
-            codes = copy_groups(inputs, targets.task.targets, firsts)
-        targets.groups = codes
-        if given is not None:
-            folds = given_folds(len(data.y), len(given.y), recipe.members, random)
-        elif moments is not None:
-            folds = [backtest_fold(moments, codes, random)]
-        else:
-            folds = dealt_folds(targets.strata, codes, recipe.folds, recipe.members, random)
-        if split == "folds":
+            codes = targets.groups = splitter.copies()
+            folds = splitter.dealt(codes)
             n_copies = int(np.count_nonzero(data.places >= 0) - (len(data.y) if codes is None else codes.max() + 1))
         else:
-            # A copy under another date or in another group is still a copy.
-            kept = [places[0] for at, places in encoding.inputs_of.items() if reading.names[at] not in by_name]
-            own = [p for at, places in encoding.inputs_of.items() if reading.names[at] not in by_name for p in places]
-            keys = (inputs, firsts) if len(kept) == len(firsts) else (inputs[:, own], list(map(own.index, kept)))
+            targets.groups = codes
+            if given is not None:
+                folds = given_folds(len(data.y), len(given.y), recipe.members, random)
+            else:
+                folds = splitter.dealt(codes) if moments is None else [backtest_fold(moments, codes, random)]
             folds, n_copies = without_copies(
-                folds, repeated_rows(keys[0], targets.task.targets, keys[1]) if kept else None
+                folds, splitter.repeats({at for at in reading.used if reading.names[at] in by_name})
             )
         if moments is not None:
             # The members that predict learn as they do without `time`, from rows of all periods.
-            codes = copy_groups(inputs, targets.task.targets, firsts) if codes is None else codes
-            folds += dealt_folds(targets.strata, codes, recipe.folds, recipe.members, random)
+            codes = splitter.copies() if codes is None else codes
+            folds += splitter.dealt(codes)
         folds = affordable(folds, len(targets.task.start), self.time_limit)
         if update:
             ensemble = update.ensemble(recipe, encoding, inputs, targets.task, folds, random)
@@ -179,8 +169,8 @@ class SupervisedLearner(EnsembleLearner, ABC):
             else:
                 bags, rows, outputs = (*ensemble.bags, *fit_trend(read, ensemble, random)), *ensemble.held_outputs()
             parts = {"reading": (update or read).reading, "bags": bags, "targets": columns}
-            targets.averaged_away = ensemble.averaged_away
-            fitted, held, scores, skill = targets.finish(parts, rows, outputs, split in ("folds", "groups"), deadline)
+            is_fair = split in ("folds", "groups")
+            fitted, held, scores, skill = targets.finish(parts, rows, outputs, is_fair, ensemble, deadline)
             # The spare last place stays -1, for the rows that were left out.
             places = np.full(len((given or data).y) + 1, -1)
             places[rows - (len(data.y) if given else 0)] = np.arange(len(rows))
