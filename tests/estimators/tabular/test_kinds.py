@@ -129,6 +129,15 @@ def test_a_short_text_is_crossed_with_a_category_where_that_helps(tmp_path):
     assert "crossed" not in regressor().fit(X, X.dish.str.startswith("word1") + y / 100).columns_[0].reason
 
 
+def test_rare_crosses_do_not_flatter_the_score():
+    random = np.random.default_rng(0)
+    effects, shops, words = random.normal(size=(40, 30)), random.integers(40, size=5000), random.integers(30, size=5000)
+    texts = [f"w{word} f{random.integers(300)} g{random.integers(300)}" for word in words]
+    X, y = pd.DataFrame({"dish": texts, "shop": np.char.add("s", shops.astype(str))}), effects[shops, words]
+    model = regressor().fit(X[:1200], y[:1200])
+    assert model.oof_scores_["r2"] < model.score(X[1200:], y[1200:]) + 0.04
+
+
 def test_text_and_identifiers_that_tell_nothing_do_not_flatter_the_score():
     random = np.random.default_rng(1)
     X = reviews(900, 2)[0].assign(shop=random.integers(300, size=900).astype(str))

@@ -72,6 +72,22 @@ def test_a_few_large_values_that_a_column_explains_are_real(form):
     assert found(form(X), y) == [50]
 
 
+@pytest.mark.parametrize("loss", ["gamma", "tweedie"])
+def test_a_few_large_claims_stay_in_the_mean(loss):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(1000, 3)), np.r_[random.lognormal(12, 0.5, 4), random.gamma(4, 250, 996)]
+    assert regressor(loss=loss).fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+def test_among_zeros_only_the_other_amounts_tell_what_is_far_out():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(500, 2)), np.zeros(500)
+    y[:5] = 10, 20, 15, 30, 9000
+    assert found(X, y) == []
+    y[5:60] = random.uniform(10, 30, 55)
+    assert found(X, y) == [4]
+
+
 def test_an_exposure_explains_a_large_total_and_the_user_has_the_last_word():
     random = np.random.default_rng(0)
     X = {"x": random.normal(size=200), "people": np.r_[1e6, 1e-3, random.uniform(50, 150, 198)]}

@@ -32,6 +32,7 @@ _FOLDS, _MOST_VECTORS, _EXACT_IN_HALF = 5, 8, 2048
 _MANY_LEVELS = 100
 #: A text of up to this many terms in a row is crossed with a category, if that removes this share of the ridge's error.
 _SHORT_TEXT, _WORTH_CROSSES = 30, 0.01
+_SWITCHED_OFF = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,10 @@ class TrainingTable:
 
         def solved(blocks: Iterable[Any]) -> Ridge:
             design = sparse.hstack(list(blocks), format="csr")
-            return fit_ridge(design, responses, task.weights(np.arange(total)), folds, deadline)
+            # The model keeps nothing that only one row has. A fold that did would flatter its held-out rows.
+            counts = [np.bincount(design[fold.train].indices, minlength=design.shape[1]) for fold in folds]
+            priors = np.where(np.array(counts) > 1, 1, _SWITCHED_OFF)
+            return fit_ridge(design, responses, task.weights(np.arange(total)), folds, deadline, priors)
 
         columns, designs, ridge = self._with_crosses(designs, responses, solved)
         effects = {}

@@ -14,18 +14,22 @@ _FEWEST_ROWS = 20
 #: Up to a few targets may be mistyped, or one in so many rows if that is more.
 _FEW, _ROWS_PER_MISTAKE = 5, 200
 #: A mistyped value exceeds its prediction by at least this many times the factor by which any real value does.
-_GAP = 10
+#: Amounts such as claims often have a few real ones of another order, without which their mean would be far too low.
+GAP, GAP_FOR_AMOUNTS = 10.0, 200.0
 #: A long tail leaves gaps of its own. One counts only if its chance is about this low, judged by the next values.
 _CHANCE, _TAIL_ROWS = 0.004, 20
 _SAMPLE, _TREES, _MOST_FEATURES = 1000, 24, 50
 
 
-def mistyped_rows(values: Floats, table: Table, hints: Hints) -> Indices:
+def mistyped_rows(values: Floats, table: Table, hints: Hints, gap: float = GAP) -> Indices:
     """The rows of `table` whose target, one of `values`, must be a mistake."""
     rows, none = len(values), np.empty(0, np.intp)
+    distances = np.abs(values / 2 - np.median(values / 2))
     if rows < _FEWEST_ROWS:
         return none
-    distances = np.abs(values / 2 - np.median(values / 2))
+    if 2 * len(varying := np.flatnonzero(distances)) < rows:
+        # Among mostly zeros, only the other values can tell what is far out.
+        return varying[mistyped_rows(values[varying], table.take(varying), hints, gap)] if len(varying) else none
     most = min(rows // 6, max(_FEW, rows // _ROWS_PER_MISTAKE))
     is_far = distances / 2 > np.partition(distances, -most - 1)[-most - 1]
     if not is_far.any():
@@ -35,7 +39,7 @@ def mistyped_rows(values: Floats, table: Table, hints: Hints) -> Indices:
     sample = np.union1d(farthest, others)
     sizes = np.log(distances[sample] + np.median(distances[distances > 0]))
     excess = sizes - _out_of_bag(sizes, table.take(sample), hints)
-    found: Indices = sample[np.argsort(-excess)[: _count_above_gap(excess, most)]]
+    found: Indices = sample[np.argsort(-excess)[: _count_above_gap(excess, most, gap)]]
     return np.sort(found[is_far[found]])
 
 
@@ -65,7 +69,7 @@ def _out_of_bag(sizes: Floats, table: Table, hints: Hints) -> Array:
     return np.asarray(((is_unseen * predictions).sum(axis=0) + sizes.mean()) / (is_unseen.sum(axis=0) + 1))
 
 
-def _count_above_gap(logs: Floats, most: int) -> int:
+def _count_above_gap(logs: Floats, most: int, gap: float) -> int:
     """How many of the largest values, up to `most`, stand apart from the rest.
 
     In a Pareto tail the k-th gap between logarithms, times k, is exponential with one mean for all k (Rényi, 1953).
@@ -74,6 +78,6 @@ def _count_above_gap(logs: Floats, most: int) -> int:
     scaled = gaps * np.arange(1, len(gaps) + 1)
     for count in range(min(most, len(gaps) - 1), 0, -1):
         usual = scaled[count : count + _TAIL_ROWS].mean()
-        if gaps[count - 1] > np.log(_GAP) and scaled[count - 1] > -np.log(_CHANCE) * usual:
+        if gaps[count - 1] > np.log(gap) and scaled[count - 1] > -np.log(_CHANCE) * usual:
             return count
     return 0

@@ -21,12 +21,12 @@ from ranvier.estimators.tabular.exposure import REASON, Exposure
 from ranvier.estimators.tabular.fitted import Fitted, FittedRegressor
 from ranvier.estimators.tabular.labelled import Labelled, read_quantities, training_weights
 from ranvier.estimators.tabular.member import Task
-from ranvier.estimators.tabular.mistyped import mistyped_rows, warn_of_mistyped
+from ranvier.estimators.tabular.mistyped import GAP, GAP_FOR_AMOUNTS, mistyped_rows, warn_of_mistyped
 from ranvier.estimators.tabular.spread import HeldErrors, fit_ranges, narrowed
 from ranvier.estimators.tabular.supervised import SupervisedLearner, Targets
 from ranvier.metrics.outcomes import RegressionOutcome
 from ranvier.nn import losses
-from ranvier.nn.losses import Loss, SquaredError
+from ranvier.nn.losses import Gamma, Loss, SquaredError, Tweedie
 
 _STRATA, _ENOUGH_TO_NARROW = 10, 100
 #: Under a log link a trend is exponential, so it goes on for only this share of the usual distance.
@@ -77,7 +77,7 @@ class RegressorLearner(SupervisedLearner):
             warn([f"{data.table.where(totals[0])} holds the totals of the rows above it, and is left out"])
             data = data.without(np.isin(np.arange(len(data.y)), totals))
         loss, is_mistyped = regression_losses.regression_loss(self.loss), np.zeros(len(data.y), bool)
-        exposures = np.ones(len(data.y))
+        exposures, gap = np.ones(len(data.y)), GAP_FOR_AMOUNTS if isinstance(loss, Gamma | Tweedie) else GAP
         if self.exposure is not None:
             # A large exposure explains a large total, and a small one must not make a rate look large.
             exposures = Exposure.of(self.exposure, data, None, hints).values
@@ -85,7 +85,7 @@ class RegressorLearner(SupervisedLearner):
         for column, values in _each(columns, data.y):
             refuse_no_data_codes(column, values)
             # To say that no code stands for a missing target is to say that every value is real.
-            if "" not in column.markers and len(rows := mistyped_rows(values / exposures, data.table, hints)):
+            if "" not in column.markers and len(rows := mistyped_rows(values / exposures, data.table, hints, gap)):
                 warn_of_mistyped(column, values, rows, data.table)
                 is_mistyped[rows] = True
             regression_losses.check_targets(loss, values[~is_mistyped], shown(column.name))
