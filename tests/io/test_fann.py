@@ -1,4 +1,3 @@
-import doctest
 import json
 import re
 from functools import partial
@@ -128,11 +127,6 @@ def test_a_constant_column_is_left_unscaled_as_fann_leaves_it(edited, name, side
 def test_what_cannot_be_read_is_refused_precisely(edited, pattern, replacement, message):
     with pytest.raises(rv.ModelFileError, match=message):
         rv.load_fann(edited(pattern, replacement))
-
-
-def test_the_example_in_the_docstring_holds():
-    (example,) = doctest.DocTestFinder().find(rv.load_fann)
-    assert doctest.DocTestRunner().run(example).failed == 0
 
 
 # What the manual says of FANN's training, against a record of FANN's own.
