@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ranvier.arrays import Array
-from ranvier.compiler.kernels import (
-    MatMulKernel,
-)
+from ranvier.compiler.kernels import MatMulKernel
 from ranvier.compiler.weights import RightOperand
 from ranvier.ir.building import IDENTITY
 from ranvier.ir.formula import Formula

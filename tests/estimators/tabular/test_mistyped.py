@@ -1,6 +1,7 @@
 """A mistyped target is left out, and a real one that is far out is not."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -97,3 +98,28 @@ def test_an_exposure_explains_a_large_total_and_the_user_has_the_last_word():
         model = regressor(loss="poisson", exposure="people").fit(X, y)
     assert_array_equal(np.flatnonzero(np.isnan(model.oof_prediction_)), [9])
     assert np.isfinite(regressor(missing_values={"y": []}).fit(X, y).oof_prediction_).all()
+
+
+def test_a_mistake_is_found_among_counts_that_are_mostly_zero_and_otherwise_mostly_one():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(1000, 2)), random.poisson(0.1, 1000).astype(float)
+    assert found(X, y) == found(X, 0 * y) == []
+    y[5] = 5000
+    assert found(X, y) == [5]
+
+
+@pytest.mark.parametrize(("exposure", "form"), [("years", np.asarray), (0, lambda X: X[["car", "years"]])])
+def test_the_exposure_of_validation_rows_is_where_the_training_table_says(exposure, form):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"years": np.r_[random.uniform(1, 2, 199), 1e5], "car": random.choice(["van", "bus"], 200)})
+    y = random.poisson(5 * X.years)
+    model = regressor(exposure=exposure).fit(X[:100], y[:100], validation=(form(X[100:]), y[100:]))
+    assert model.oof_prediction_[-1] == pytest.approx(y[-1], rel=0.2)
+
+
+def test_validation_rows_need_not_settle_a_format_on_their_own():
+    random, days = np.random.default_rng(0), pd.date_range("2020-10-01", "2021-01-11").repeat(3)
+    X = pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "x": random.normal(size=len(days))})
+    y = np.r_[random.uniform(1, 2, len(X) - 1), 5]
+    model = regressor().fit(X[:-33], y[:-33], validation=(X[-33:], y[-33:]))
+    assert np.isfinite(model.oof_prediction_).all()

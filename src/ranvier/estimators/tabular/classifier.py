@@ -79,7 +79,9 @@ class ClassifierLearner(SupervisedLearner):
             )
         return labels, is_missing
 
-    def _screened(self, data: Labelled, columns: tuple[Column, ...], hints: Hints) -> Labelled:
+    def _screened(
+        self, data: Labelled, columns: tuple[Column, ...], hints: Hints, training: Labelled | None = None
+    ) -> Labelled:
         warn(doubtful_labels(columns[0], _classes_of(data.y)[0].tolist()))
         return data
 

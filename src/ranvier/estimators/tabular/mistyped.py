@@ -1,12 +1,14 @@
 """Finding mistyped targets: values that are far out, and that neither their columns nor a long tail explain."""
 
+from typing import Any
+
 import numpy as np
 
 from ranvier.arrays import Array
 from ranvier.data.cells import Floats, Indices
 from ranvier.data.encoding import Binning, fit_encoding
 from ranvier.data.inference import Hints, fit_reading
-from ranvier.data.reading import Column
+from ranvier.data.reading import Column, Reading
 from ranvier.data.remarks import setting, shown, warn
 from ranvier.data.table import Table
 
@@ -23,13 +25,22 @@ _SAMPLE, _TREES, _MOST_FEATURES = 1000, 24, 50
 
 def mistyped_rows(values: Floats, table: Table, hints: Hints, gap: float = GAP) -> Indices:
     """The rows of `table` whose target, one of `values`, must be a mistake."""
+    if 2 * len(varying := np.flatnonzero(_distances(values))) >= len(values):
+        return _far_out(values, table, hints, gap)
+    # Among mostly zeros, only the other values can tell what is far out.
+    return varying[_far_out(values[varying], table.take(varying), hints, gap)]
+
+
+def _distances(values: Floats) -> Floats:
+    """Half of those from the median, which cannot overflow."""
+    return np.asarray(np.abs(values / 2 - np.median(values / 2)))
+
+
+def _far_out(values: Floats, table: Table, hints: Hints, gap: float) -> Indices:
     rows, none = len(values), np.empty(0, np.intp)
-    distances = np.abs(values / 2 - np.median(values / 2))
     if rows < _FEWEST_ROWS:
         return none
-    if 2 * len(varying := np.flatnonzero(distances)) < rows:
-        # Among mostly zeros, only the other values can tell what is far out.
-        return varying[mistyped_rows(values[varying], table.take(varying), hints, gap)] if len(varying) else none
+    distances = _distances(values)
     most = min(rows // 6, max(_FEW, rows // _ROWS_PER_MISTAKE))
     is_far = distances / 2 > np.partition(distances, -most - 1)[-most - 1]
     if not is_far.any():
@@ -38,7 +49,11 @@ def mistyped_rows(values: Floats, table: Table, hints: Hints, gap: float = GAP) 
     others = np.random.default_rng(0).choice(rows, min(rows, max(_SAMPLE, 20 * is_far.sum())), replace=False)
     sample = np.union1d(farthest, others)
     sizes = np.log(distances[sample] + np.median(distances[distances > 0]))
-    excess = sizes - _out_of_bag(sizes, table.take(sample), hints)
+    try:
+        reading, cells, _ = fit_reading(table.take(sample), hints)
+    except ValueError:  # these rows alone may leave a format open, as of 02/01/2021, that the training table settles
+        return none
+    excess = sizes - _out_of_bag(sizes, reading, cells)
     found: Indices = sample[np.argsort(-excess)[: _count_above_gap(excess, most, gap)]]
     return np.sort(found[is_far[found]])
 
@@ -52,12 +67,11 @@ def warn_of_mistyped(column: Column, values: Floats, rows: Indices, table: Table
     ])  # fmt: skip
 
 
-def _out_of_bag(sizes: Floats, table: Table, hints: Hints) -> Array:
+def _out_of_bag(sizes: Floats, reading: Reading, values: Any) -> Array:
     """Each row's size as predicted from its columns by trees that never saw it."""
-    # Few fits get here, and the others need not wait for this import.
+    # Only targets with far values get here, and the others need not wait for this import.
     from sklearn.ensemble import ExtraTreesRegressor
 
-    reading, values, _ = fit_reading(table, hints)
     if not reading.used:
         return np.full(len(sizes), sizes.mean())
     inputs = fit_encoding(reading, values, Binning(bins=0)).apply(values)

@@ -72,7 +72,9 @@ class RegressorLearner(SupervisedLearner):
         values = np.column_stack([read_quantities(*pair, data.table) for pair in _each(columns, data.y)])
         return values.reshape(data.y.shape), np.asarray(~np.isfinite(values).all(axis=1))
 
-    def _screened(self, data: Labelled, columns: tuple[Column, ...], hints: Hints) -> Labelled:
+    def _screened(
+        self, data: Labelled, columns: tuple[Column, ...], hints: Hints, training: Labelled | None = None
+    ) -> Labelled:
         if totals := total_rows(data.table, list(data.y.reshape(len(data.y), -1).T)):
             warn([f"{data.table.where(totals[0])} holds the totals of the rows above it, and is left out"])
             data = data.without(np.isin(np.arange(len(data.y)), totals))
@@ -80,7 +82,7 @@ class RegressorLearner(SupervisedLearner):
         exposures, gap = np.ones(len(data.y)), GAP_FOR_AMOUNTS if isinstance(loss, Gamma | Tweedie) else GAP
         if self.exposure is not None:
             # A large exposure explains a large total, and a small one must not make a rate look large.
-            exposures = Exposure.of(self.exposure, data, None, hints).values
+            exposures = Exposure.of(self.exposure, training or data, training and data, hints).values[-len(data.y) :]
             exposures = np.maximum(exposures, np.median(exposures) or exposures.max() or 1)
         for column, values in _each(columns, data.y):
             refuse_no_data_codes(column, values)

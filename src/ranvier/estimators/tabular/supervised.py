@@ -115,7 +115,7 @@ class SupervisedLearner(EnsembleLearner, ABC):
                 raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
             other_X, other_y, other_weight = (*validation, None)[:3]
             given = self._labelled(other_X, other_y, other_weight, columns, "The validation ")
-            given = self._screened(given, columns, hints)
+            given = self._screened(given, columns, hints, data)
         elif groups is None and time is None:
             data = data.merged()
         targets = self._targets(data, given, earlier, hints)
@@ -187,8 +187,10 @@ class SupervisedLearner(EnsembleLearner, ABC):
         """The checked targets, and which rows lack one."""
 
     @abstractmethod
-    def _screened(self, data: Labelled, columns: tuple[Column, ...], hints: Hints) -> Labelled:
-        """The rows to learn from, after looking for targets that are not values."""
+    def _screened(
+        self, data: Labelled, columns: tuple[Column, ...], hints: Hints, training: Labelled | None = None
+    ) -> Labelled:
+        """The rows left after a look for targets that are no values. Validation rows come with the `training` ones."""
 
     @abstractmethod
     def _targets(self, data: Labelled, validation: Labelled | None, earlier: Any, hints: Hints) -> Targets:
