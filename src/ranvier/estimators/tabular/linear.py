@@ -65,7 +65,8 @@ def _ridge(
     # The range keeps a rare flag from growing as large as a common one.
     spreads = np.maximum(deviations, np.ptp(numbers, axis=0) / _MOST_DEVIATIONS)
     number_scales = _NUMBER_SCALE / np.where(spreads > 1e-9, spreads, 1)
-    blocks = [numbers * number_scales]
+    numbers *= number_scales
+    blocks = [numbers]
     for positions, size, is_ordered in zip(inputs.T[plain:], encoding.sizes, encoding.ordered, strict=True):
         if is_ordered:
             blocks.append(_BIN_SCALE * np.clip(positions[:, None] - np.arange(size), 0, 1))

@@ -30,8 +30,10 @@ def summarise(reading: Reading, table: Table, weights: Floats | None, importance
     shares = np.ones(len(table)) if weights is None else weights / weights.max()
     effective_rows, size = shares.sum() ** 2 / (shares @ shares), count * min(_MOST_SAMPLED // count, len(table))
     # Systematic sampling by weight, in an order that no pattern in the table can fall in step with.
-    order = random.permutation(len(table))
-    chosen = order[np.searchsorted(np.cumsum(shares[order]), (np.arange(size) + 0.5) * (shares.sum() / size))]
+    order, spacing = random.permutation(len(table)), shares.sum() / size
+    shares = shares[order]
+    chosen = order[np.searchsorted(np.cumsum(shares, out=shares), (np.arange(size) + 0.5) * spacing)]
+    del order, shares  # on a long table, a fit's memory peaks here
     rows, repeats = np.unique(chosen, return_inverse=True)
     distinct = np.array(reading.read(table.take(rows), remarks=Remarks()), np.float64)
     owners = np.repeat(reading.used, [reading.columns[at].width for at in reading.used])
