@@ -75,18 +75,22 @@ def test_the_error_is_below_or_near_that_of_a_gaussian_process(name, most):
     assert error(rv.SurrogateRegressor().fit(X, function(*X.T)), function) < most * error(peer, function)
 
 
-@pytest.mark.parametrize(("rows", "noise", "solver"), [(30, 0, "auto"), (60, 0.1, "auto"), (300, 0.1, "lm")])
-def test_bands_cover_and_the_reported_error_is_near_the_true_one(rows, noise, solver):
+@pytest.mark.parametrize(
+    ("rows", "noise", "solver", "plans"), [(30, 0, "auto", 8), (60, 0.1, "auto", 3), (300, 0.1, "lm", 1)]
+)
+def test_bands_cover_and_the_reported_error_is_near_the_true_one(rows, noise, solver, plans):
+    """Small samples take several plans, since one fit's optimum can turn on the processor's rounding."""
     random, covered, ratios = np.random.default_rng(0), [], []
-    for function in FUNCTIONS.values():
-        X, truth = plan(rows), function(*NEW.T)
+    for seed, function in itertools.product(range(plans), FUNCTIONS.values()):
+        X, truth = plan(rows, seed=seed), function(*NEW.T)
         y, fresh = (each + noise * truth.std() * random.normal(size=len(each)) for each in (function(*X.T), truth))
         model = rv.SurrogateRegressor(solver=solver, max_iter=60, random_state=0).fit(X, y)
         mean, std = model.predict(NEW, return_std=True)
         covered.append(np.mean(abs(mean - fresh) < 1.96 * std))
         ratios.append(model.validation_error_[0] / np.sqrt(np.mean((mean - fresh) ** 2)))
     assert 0.88 < np.mean(covered) < 0.99
-    assert np.sum(abs(np.log(ratios)) > np.log(3)) <= 1
+    assert np.mean(abs(np.log(ratios)) > np.log(3)) <= 0.25
+    assert np.mean(np.less(ratios, 1 / 3)) <= 0.1
 
 
 def test_far_beyond_the_samples_predictions_are_finite_and_the_bands_wide():
