@@ -140,6 +140,19 @@ def test_many_rankings_give_the_penalised_plackett_luce_estimate():
     assert len(fitted.rankings_) == sum(len(each) > 1 for each in lists)
 
 
+@pytest.mark.filterwarnings("ignore:Column")
+@pytest.mark.parametrize("form", ["pairs", "rankings"])
+@pytest.mark.parametrize("count", [6, 12, 25])
+def test_momentum_settles_where_plain_rounds_do(form, count, monkeypatch):
+    def chances():
+        fits = (model().fit(ITEMS, **{form: random_pairs(count, ADDITIVE, seed)}) for seed in range(8))
+        return np.array([each.predict_proba(ITEMS, ITEMS[::-1]) for each in fits])
+
+    quick = chances()
+    monkeypatch.setattr("ranvier.estimators.preference.additive._MOMENTUM", 0)
+    np.testing.assert_allclose(quick, chances(), atol=0.06)
+
+
 def test_a_ranking_of_two_is_a_pair_and_a_long_one_is_cheap():
     pairs = random_pairs(12, ADDITIVE)
     expected = model().fit(ITEMS, pairs).predict(ITEMS)

@@ -35,8 +35,8 @@ _MOST_VARIATIONAL, _WIDEST_VARIATIONAL = 300, 400
 #: Answers that never disagree would widen the prior without end, and the draws would miss the logistic curve's bend.
 _MOST_VARIANCE = 400.0
 _DRAWS, _DAMPING, _SETTLING_STEPS = 128, 0.3, 4
-#: The share of each variational round's change that the next starts with; and the rounds that go by without.
-_MOMENTUM, _PLAIN_ROUNDS = 0.6, 2
+#: The share of each variational round's change that the next repeats; and the rounds that go by without.
+_MOMENTUM, _PLAIN_ROUNDS = 0.4, 2
 #: A Newton step that promises less than this is too short to overshoot.
 _SAFE_DECREMENT = 0.1
 _NODES = np.linspace(-4, 4, 33)
@@ -292,27 +292,30 @@ def fit_additive(basis: Basis, observations: Observations, start: Additive) -> A
     """Newton's method for the weights, in turn with MacKay's rule for the variances.
 
     With few answers the weights, their prior and their posterior all widen together, by a little in each round.
-    Nesterov's momentum halves the number of those rounds.
+    Heavy-ball momentum saves a third of those rounds. Nesterov's would amplify the rounds' tendency to oscillate.
     """
-    features, (weights, variances) = basis.features, start
-    is_variational, posterior, last = _is_variational(basis, observations), None, start
-    if is_variational and weights.any():
-        posterior = posterior_about(basis, observations, features @ weights, variances)
+    features, current, before = basis.features, start, start
+    is_variational, posterior = _is_variational(basis, observations), None
+    if is_variational and start.weights.any():
+        posterior = posterior_about(basis, observations, features @ start.weights, start.variances)
     for done in range(_MOST_STEPS):
-        likelihood, posterior = _updated(basis, observations, scores := features @ weights, variances, posterior)
-        weights, decrement = _newton_step(features, likelihood, posterior, weights, scores)
-        variances, previous = basis.variances(weights, posterior.determined, len(variances)), variances
-        if is_variational:
-            variances = np.minimum(variances, _MOST_VARIANCE)
-        before, last = last, Additive(weights, variances)
-        if decrement < _TOLERANCE and abs(variances / previous - 1).max() < _TOLERANCE:
+        scores = features @ current.weights
+        likelihood, posterior = _updated(basis, observations, scores, current.variances, posterior)
+        weights, decrement = _newton_step(features, likelihood, posterior, current.weights, scores)
+        variances = basis.variances(weights, posterior.determined, len(current.variances))
+        found = Additive(weights, np.minimum(variances, _MOST_VARIANCE) if is_variational else variances)
+        if decrement < _TOLERANCE and abs(found.variances / current.variances - 1).max() < _TOLERANCE:
             break
+        following = found
         if is_variational and done >= _PLAIN_ROUNDS:
-            growth = _MOMENTUM * np.log(variances / before.variances)
-            weights = weights + _MOMENTUM * (weights - before.weights)
-            variances = np.minimum(variances * np.exp(growth), _MOST_VARIANCE)
+            growth = _MOMENTUM * np.log(current.variances / before.variances)
+            following = Additive(
+                weights + _MOMENTUM * (current.weights - before.weights),
+                np.minimum(found.variances * np.exp(growth), _MOST_VARIANCE),
+            )
             posterior.widen(math.exp(growth.mean() / 2))
-    return last
+        before, current = current, following
+    return found
 
 
 def _newton_step(
