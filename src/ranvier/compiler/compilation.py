@@ -46,7 +46,7 @@ class TrainingCompilation:
     def __init__(self, job: TrainingJob) -> None:
         graph, progress = job.graph, job.state.progress
         self._job, factors = job, factor_nodes(graph.gradients)
-        self.pieces = 0 if job.method.bfloat16 or any(map(is_sparse, factors)) else _gradient_pieces(job)
+        self.pieces = 0 if any(map(is_sparse, factors)) else _gradient_pieces(job)
         self.threads = job.threads = min(job.threads, self.pieces or job.threads)
         weights = WeightStore(graph.layout, job.state.parameters)
         options = Options((job.blocks.size,), max(job.threads, self.pieces), job.noise, job.method.bfloat16)

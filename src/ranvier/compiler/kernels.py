@@ -42,7 +42,7 @@ class MatMulKernel(Kernel):
     With a `height`, the result has that many rows, and the loop's rows are the terms of its sums.
     """
 
-    left: Array | Transposed | Slot
+    left: Array | Transposed | Whole | Slot
     right: Array | Whole
     start: Array | Whole
     out: Array | Whole
@@ -63,7 +63,7 @@ class MatMulKernel(Kernel):
 
     @property
     def may_skip_zeros(self) -> bool:
-        left = self.left.array if isinstance(self.left, Transposed) else self.left
+        left = self.left.array if isinstance(self.left, Transposed | Whole) else self.left
         is_large = isinstance(left, Slot) or left.size >= _FEWEST_TO_SKIP
         is_wide = self.width * self.factor.itemsize >= 2 * LINE
         return type(self) in (MatMulKernel, InputMatMul) and is_large and is_wide
@@ -100,7 +100,7 @@ class TransposingMatMul(DotProducts):
 
 
 class BFloat16MatMul(MatMulKernel):
-    """Of a `left` from `PackAlong` and a `right` from `PackAcross`, summed in float32."""
+    """Of operands that are packed along their terms, summed in float32. With a `height`, both are `Whole`."""
 
 
 @dataclass(eq=False, repr=False)

@@ -64,10 +64,11 @@ class Updates:
         """Kernels over a piece's rows that make its share of each gradient."""
         for segment, total in self._sums():
             start: Array | Whole = self._zero
-            for left, right, _ in total.dense:
+            for left, right, kind in total.dense:
                 out, height = Whole(total.shares), len(segment.stored_rows)
-                columns, zero = Transposed(left[:, :height]), self._zero
-                yield MatMulKernel(columns, right, start, out, zero, Epilogue.NONE, self._rows, total.width, height)
+                columns = left[:, :height]
+                a, b = (Transposed(columns), right) if kind is MatMulKernel else (Whole(columns.T), Whole(right))
+                yield kind(a, b, start, out, self._zero, Epilogue.NONE, self._rows, total.width, height)
                 start = out
 
     def accumulate(self) -> Region:

@@ -15,9 +15,17 @@ from ranvier.compiler.kernels import BFloat16MatMul, PackAcross, PackAlong
 
 
 @emits(BFloat16MatMul)
-def bfloat16_matmul(code: Builder, span: Span, *, depth: Matrix, **others: Any) -> None:
-    words = replace(depth, known=(depth.scalar + 1) >> 1)
-    matmul(code, span, depth=words, multiply_add=code.multiply_add_pairs, **others)
+def bfloat16_matmul(
+    code: Builder, span: Span, *, left: Matrix, right: Matrix, depth: Matrix, height: Value, **others: Any
+) -> None:
+    words, sums_rows = replace(depth, known=(depth.scalar + 1) >> 1), height.differs(0)
+    skipped = sums_rows.choose(span.first >> 1, 0)
+    span = span._replace(size=sums_rows.choose((span.size + 1) >> 1, span.size))
+    left = replace(left, first=left.first.moved(skipped * left.column_stride))
+    right = replace(right, first=right.row(skipped))
+    matmul(
+        code, span, left=left, right=right, depth=words, height=height, multiply_add=code.multiply_add_pairs, **others
+    )
 
 
 @emits(PackAlong)
