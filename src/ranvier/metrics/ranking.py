@@ -133,14 +133,13 @@ class Judgements:
                 "There is no query to score: each has nothing relevant, no two different labels, "
                 "or a weight of 0. Check the labels, or pass empty='zero' or empty='one'."
             )
-        return float(np.average(values[counted], weights=self.weights[counted]))
+        return float((values * self.weights)[counted].sum() / self.weights[counted].sum())
 
     def _ranked(self, scores: ArrayLike) -> tuple[Indices, "_Runs"]:
         require_same_order(self._labelled | {"scores": scores})
         column = self.queries.column(scores, "scores")
         rows = self.queries.ranking(column)
-        query = np.repeat(np.arange(len(self.queries)), self.queries.sizes)
-        return rows, _Runs(query, column[rows])
+        return rows, _Runs(self.queries.codes[rows], column[rows])
 
     def _ratio(self, reached: Floats, possible: Floats) -> Floats:
         values: Floats = np.full(len(reached), _EMPTY_SCORES[self._empty])
@@ -154,14 +153,13 @@ class _Runs:
     def __init__(self, *columns: NDArray[Any]) -> None:
         starts, rows = run_starts(*columns), len(columns[0])
         self.starts = starts
-        self._sizes = np.diff(starts, append=rows)
-        self.size = np.repeat(self._sizes, self._sizes)
-        self.start = np.repeat(starts, self._sizes)
+        self._sizes = np.concatenate([starts[1:], [rows]]) - starts
+        self.size, self.start = self._sizes.repeat(self._sizes), starts.repeat(self._sizes)
         self.position = np.arange(rows) - self.start
 
     def total(self, values: NDArray[Any]) -> Floats:
         """The sum over the row's run."""
-        return np.repeat(np.add.reduceat(values, self.starts, dtype=np.float64), self._sizes)
+        return np.add.reduceat(values, self.starts, dtype=np.float64).repeat(self._sizes)
 
     def above(self, flags: NDArray[np.bool_], groups: Indices) -> Indices:
         """How many flagged rows precede the row's run, within the groups that start at `groups`."""

@@ -11,7 +11,7 @@ from typing import ClassVar, Literal, final, get_args
 from ranvier.arguments import check_count
 from ranvier.ir import ops
 from ranvier.ir.expr import Expr, Operand, variable
-from ranvier.ir.formula import Formula
+from ranvier.ir.formula import Formula, traced_once
 from ranvier.nn.activations import Activation
 from ranvier.nn.losses import Loss
 
@@ -44,6 +44,7 @@ class RankingLoss(Loss):
         """
         return 0
 
+    @traced_once
     def of_scores(self, activation: Activation) -> Formula:
         score = activation.formula(variable("z"))
         formula = Formula.checked(self.formula(score, variable("target")), self.standing(score))

@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
-from ranvier.arrays import Array
 from ranvier.data.cells import Floats, Indices
 from ranvier.data.encoding import Encoding
 from ranvier.estimators.tabular import linear, rules
@@ -20,7 +18,7 @@ from ranvier.estimators.tabular.inputs import TrainingTable
 from ranvier.estimators.tabular.member import Candidate, Job, Member, ProgressMonitor, Solution, Task
 from ranvier.estimators.tabular.recipe import Recipe
 from ranvier.estimators.tabular.splits import Fold
-from ranvier.nn.architecture import Architecture
+from ranvier.estimators.tabular.stand_ins import StandIns
 from ranvier.nn.network import Network
 from ranvier.training.blas import one_thread
 
@@ -76,7 +74,7 @@ class Ensemble:
         self._planned = len(folds) * len(self._racing)
         #: Any rules, and last any linear model.
         self._solved: dict[int, Solution] = {}
-        self._stand_ins: dict[Architecture, Network] = {}
+        self.outputs = StandIns()
         self._held: tuple[Indices, Floats]
         self._scored: list[tuple[Fold, list[Network]]]
 
@@ -113,7 +111,7 @@ class Ensemble:
         monitor = ProgressMonitor(deadline, on_change)
         seeds = random.integers(2**31, size=len(self.folds) * len(self.candidates)).tolist()
         threads, background, is_wanted = max(1, n_threads // min(n_jobs, self._planned)), None, True
-        with dispatcher(n_jobs) as dispatch:
+        with dispatcher(n_jobs) as dispatch, one_thread():
             try:
                 (background := BackgroundThread(work)).wait()
             except BaseException as error:
@@ -187,33 +185,18 @@ class Ensemble:
         ]
         return rows, np.sum(differences, axis=0) * np.sqrt((1 - 1 / len(self._scored)) / 2)
 
-    def outputs(self, network: Network, inputs: Any, n_threads: int = 1) -> Array:
-        """Those of a member. Members of one architecture share an inference program, which takes long to make."""
-        if network.architecture not in self._stand_ins:
-            self._stand_ins[network.architecture] = network.copy()
-        stand_in = self._stand_ins[network.architecture]
-        stand_in.storage[...] = network.storage
-        return stand_in.predict(inputs, n_threads=n_threads)
-
     def _run(self, dispatch: Dispatch, monitor: ProgressMonitor, seeds: list[int], threads: int) -> None:
+        shared = threads, monitor, self.outputs
+
         def train(folds: Iterable[int], rounds: dict[int, int], grown: Sequence[int] = ()) -> None:
             growing = [
                 partial(rules.fit_rules, self.candidates[at], self.task, self.folds, monitor.deadline) for at in grown
             ]
             jobs = [
-                Job(
-                    index,
-                    self.candidates[candidate],
-                    self.task,
-                    self.folds[fold],
-                    seeds[index],
-                    count,
-                    threads,
-                    monitor,
-                )
+                Job(index, self.candidates[at], self.task, self.folds[fold], seeds[index], count, *shared)
                 for fold in folds
-                for candidate, count in rounds.items()
-                for index in [fold * len(self.candidates) + candidate]
+                for at, count in rounds.items()
+                for index in [fold * len(self.candidates) + at]
             ]
             results = dispatch([*jobs, *growing]) if jobs else ()
             for place, result in zip([*(job.index for job in jobs), *grown], results, strict=True):
@@ -243,8 +226,7 @@ class Ensemble:
         least = np.inf
         for place, candidate in enumerate(self.candidates):
             if candidate.is_linear and (not self._solved or time.time() < deadline):
-                with one_thread():
-                    solution = linear.fit_linear(candidate, self.task, self.folds, deadline)
+                solution = linear.fit_linear(candidate, self.task, self.folds, deadline)
                 if solution.error < (1 - _WORTH_BINS) * least:
                     self._solved, least = {place: solution}, solution.error
         self._racing += self._solved
@@ -271,7 +253,7 @@ class Ensemble:
         folds = [fold for fold in folds if all(fold in own for own in members.values())]
         for candidate, own in members.items():
             for member in own.values():
-                member.network.set_flat_parameters(member.kept[self._kept_round(candidate, member)])
+                member.network.storage[...] = member.kept[self._kept_round(candidate, member)]
         trained = {at: {fold: own[fold].network for fold in folds} for at, own in members.items()}
         return trained | {at: {fold: own.by_fold[fold] for fold in folds} for at, own in self._solved.items()}
 

@@ -15,6 +15,7 @@ from ranvier.data.encoding import Encoding
 from ranvier.estimators.tabular.constraints import Constraints
 from ranvier.estimators.tabular.recipe import Recipe
 from ranvier.estimators.tabular.splits import Fold
+from ranvier.estimators.tabular.stand_ins import StandIns
 from ranvier.nn.losses import LossLike
 from ranvier.nn.network import Network
 from ranvier.training.trainer import Trainer
@@ -139,6 +140,7 @@ class Job:
     rounds: int
     n_threads: int
     monitor: ProgressMonitor
+    outputs: StandIns
 
     def __call__(self) -> Member | None:
         self.monitor.running.add(self.index)
@@ -169,8 +171,8 @@ class Job:
         def after_round(trainer: Trainer) -> bool:
             now = len(member.training)
             member.training.append(trainer.history.loss[-1] if len(trainer.history) > now else math.nan)
-            member.validation.append(score(trainer.model.predict(held, n_threads=self.n_threads)))
-            member.kept[now] = trainer.model.flat_parameters()
+            member.validation.append(score(self.outputs(trainer.model, held, self.n_threads)))
+            member.kept[now] = trainer.model.storage.copy()
             if len(member.kept) > most_kept:
                 del member.kept[max(member.kept, key=member.validation.__getitem__)]
             best = min(member.validation)

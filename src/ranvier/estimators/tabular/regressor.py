@@ -177,5 +177,5 @@ class _Quantities(Targets):
 
 
 def _scorer(loss: Loss, targets: Array, weights: Floats, rows: Indices) -> Callable[[Array], float]:
-    targets, weights = targets[rows].astype(np.float64), weights[rows]
-    return lambda outputs: float(np.average(loss.of_arrays(outputs, targets).sum(axis=1), weights=weights))
+    targets, shares = targets[rows].astype(np.float64), weights[rows, None] / weights[rows].sum()
+    return lambda outputs: float((loss.of_arrays(outputs, targets) * shares).sum())
