@@ -164,7 +164,13 @@ def test_a_command_runs_with_its_standard_error_closed(start):
 @posix
 @pytest.mark.parametrize(
     ("command", "code"),
-    [("predict price.rvn houses.csv -o out.csv", 0), ("predict price.rvn houses.csv", 1), ("info price.rvn", 1)],
+    [
+        ("predict price.rvn houses.csv -o out.csv", 0),
+        ("predict price.rvn houses.csv", 1),
+        ("info price.rvn", 1),
+        ("--help", 1),
+        ("--version", 1),
+    ],
 )
 def test_a_closed_standard_output_fails_only_a_command_that_needs_it(start, command, code):
     with start(command, preexec_fn=lambda: os.close(1)) as process:

@@ -16,6 +16,7 @@ import click
 from ranvier import __version__
 from ranvier.cli.ahead import connect_ahead
 from ranvier.cli.declaring import Option, as_command
+from ranvier.cli.mistakes import reported
 from ranvier.cli.options import FileFlags, HeaderFlags, PredictFlags, Threshold, TrainFlags, column, levels
 
 DataFile = Annotated[Path, "Delimited text, xlsx, Parquet, JSON Lines, ARFF, LETOR or FANN data; - for input."]
@@ -158,7 +159,8 @@ def main() -> None:
     codes: list[int] = []
     atexit.register(_leave, codes)  # first, so that it runs after those of the libraries
     try:
-        app(prog_name="ranvier")
+        with reported():  # for --help and --version, which print before any command runs
+            app(prog_name="ranvier")
     except SystemExit as end:
         codes.append(int(end.code or 0))
         raise
