@@ -130,6 +130,7 @@ def test_the_limit_counts_the_operations_that_were_written_and_not_their_derivat
         (lambda: rv.LambdaRank(gain="Linear"), "gain must be"),
         (lambda: rv.Adam(math.nan), "learning_rate must be a finite number"),
         (lambda: rv.losses.Quantile(1.0), "below 1"),
+        (lambda: rv.losses.Quantile([]), "empty"),
         (lambda: rv.schedules.Cosine(10, warmup=10), "warmup"),
         (lambda: rv.Rule.of(lambda p: p.value, state=[0]), "must return 2"),
         (lambda: rv.Rule.of(lambda p: ops.row_max(p.gradient)), "one weight at a time"),

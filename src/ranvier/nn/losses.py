@@ -157,6 +157,8 @@ class Quantile(Loss):
 
     def __post_init__(self) -> None:
         levels = [check_number("A quantile", q, above=0, below=1) for q in np.ravel(self.quantile).tolist()]
+        if not levels:
+            raise ValueError("quantile is empty. Give one level for all outputs, or one for each.")
         object.__setattr__(self, "quantile", tuple(levels) if np.ndim(self.quantile) else levels[0])
 
     def formula(self, output: Expr, target: Expr) -> Expr:
