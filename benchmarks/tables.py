@@ -1,15 +1,13 @@
 """Accuracy and speed on 13 plain public tables and 23 of other kinds.
 
-    python -m benchmarks.tables accuracy plain --quality best --seeds 1
-    python -m benchmarks.tables speed others
+    python -m benchmarks.tables accuracy --group plain --quality best
+    python -m benchmarks.tables speed --group others
 
 The tables, their splits, the error measure and the peers' errors are those in $RANVIER_DATA/tabular.
 """
 
-import argparse
 import os
 import sys
-import warnings
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -20,11 +18,12 @@ import numpy as np
 import pandas as pd
 
 import ranvier as rv
-from benchmarks.timing import describe_machine, geometric_mean, print_table, side_by_side
+from benchmarks.timing import geometric_mean, run_parts, side_by_side, summarised
 
 DATA = Path(os.environ.get("RANVIER_DATA", "."), "tabular")
 #: CatBoost is stopped after this many seconds, which can only flatter its times.
 PATIENCE = 15
+SPEEDS = ("Seconds", "CatBoost's", "Fit", "Predict", "One row", "Fast: fit by LightGBM's", "Fast: predict")
 
 
 def tables(group):
@@ -60,7 +59,7 @@ def lightgbm(table, X, y):
         model.fit(X[~held], y[~held], eval_set=[(X[held], y[held])], callbacks=[early_stopping(50, verbose=False)])
 
 
-def accuracy(group, quality, seeds):
+def accuracy(group="plain", quality="default", seeds=3):
     """Error over CatBoost's on the plain tables, and over the best peer's on the others."""
     peers = pd.read_csv(DATA / ("peers.csv" if group == "plain" else "kinds_peers.csv"))
     rivals = ["catboost"] if group == "plain" else ["catboost", "linear", "forest"]
@@ -72,15 +71,16 @@ def accuracy(group, quality, seeds):
             return import_module("protocol").error(model, X_test, y_test, table.classify)
 
         errors = [np.sqrt(np.mean([error(seed, *split) ** 2 for split in splits])) for seed in range(seeds)]
-        rows.append((table.kind, name, geometric_mean(errors) / best[name]))
-        print("{} {} {:.3f}".format(*rows[-1]), flush=True)
-    for kind in [*dict.fromkeys(row[0] for row in rows), "all"]:
-        print(f"{kind}: {geometric_mean(row[2] for row in rows if kind in (row[0], 'all')):.4f}")
+        rows.append((table.kind, geometric_mean(errors) / best[name]))
+        yield {"Kind": table.kind, "Table": name, "Error": f"{rows[-1][1]:.3f}"}
+    for kind in [*dict.fromkeys(own for own, _ in rows), "all"]:
+        mean = geometric_mean(error for own, error in rows if kind in (own, "all"))
+        yield {"Kind": kind, "Table": "geometric mean", "Error": f"{mean:.4f}"}
 
 
-def speed(group, quality, seeds):
+@summarised(*SPEEDS)
+def speed(group="plain", quality="default"):
     """Wall time on all cores: one fit of each contestant in turn, and the median of their predictions."""
-    rows = []
     for name, table, [(X, y, X_test, _), *_] in tables(group):
         prepared, prepared_test = (import_module("kinds_peers").prepared(each, table) for each in (X, X_test))
         fits = {"ours": partial(ranvier, table, X, y, quality), "catboost": partial(catboost, table, prepared, y)}
@@ -97,24 +97,9 @@ def speed(group, quality, seeds):
         )
         ratios = [times["catboost"] / times["ours"] for times in (seconds, whole, one)]
         ratios += [seconds["lightgbm"] / seconds["fast"], whole["catboost"] / whole["fast"]] if "fast" in fits else []
-        rows.append([name, seconds["ours"], seconds["catboost"], *ratios])
-    rows.append(["geometric mean", *(geometric_mean(column) for column in list(zip(*rows, strict=True))[1:])])
-    header = ["Table", "Seconds", "CatBoost's", "Fit", "Predict", "One row", "Fast: fit by LightGBM's", "Fast: predict"]
-    print_table(header[: len(rows[0])], rows)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["accuracy", "speed"])
-    parser.add_argument("group", choices=["plain", "others"])
-    parser.add_argument("--quality", default="default")
-    parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args()
-    sys.path.insert(0, str(DATA))
-    warnings.simplefilter("ignore")
-    print(f"{describe_machine()}.\n")
-    {"accuracy": accuracy, "speed": speed}[arguments.part](arguments.group, arguments.quality, arguments.seeds)
+        yield {"Table": name} | dict(zip(SPEEDS, [seconds["ours"], seconds["catboost"], *ratios], strict=False))
 
 
 if __name__ == "__main__":
-    main()
+    sys.path.insert(0, str(DATA))
+    run_parts(accuracy, speed)

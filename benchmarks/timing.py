@@ -128,10 +128,6 @@ def summarised(*columns, **how):
     return decorate
 
 
-def print_table(header, rows):
-    _print_results(dict(zip(header, row, strict=True)) for row in rows)
-
-
 def describe_machine():
     from ranvier.backends.dispatch import backend
 
