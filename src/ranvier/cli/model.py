@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ranvier.arrays import Floats, Indices
 from ranvier.cli.mistakes import UsageError
 from ranvier.cli.options import FileFlags
 from ranvier.cli.summary import Summary
-from ranvier.data.cells import Floats, Indices, as_text
+from ranvier.data.cells import as_text
 from ranvier.data.files import FileOptions, TableFile
 from ranvier.data.names import positional_name
 from ranvier.data.numbers import NumberFormat

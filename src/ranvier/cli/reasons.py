@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.arrays import Array
+from ranvier.arrays import Array, Floats
 from ranvier.cli.mistakes import UsageError
 from ranvier.cli.model import Model
-from ranvier.data.cells import Floats
 from ranvier.estimators.tabular.explanation.explainer import explainer_of
 from ranvier.estimators.tabular.explanation.result import Explanation, cell_text
 from ranvier.estimators.tabular.fitted import Fitted

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.arrays import Array
+from ranvier.arrays import Array, Floats
 from ranvier.cli.model import Model
 from ranvier.cli.summary import Summary
-from ranvier.data.cells import Floats
 from ranvier.data.remarks import shown
 from ranvier.estimators.tabular.fitted import FittedRegressor
 from ranvier.metrics.outcomes import ClassificationOutcome, Outcome, RankingOutcome, RegressionOutcome

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.data.cells import FOOTNOTE, MISSING, TRUTHS, Cells, Indices, as_text, clean, fold
+from ranvier.arrays import Indices
+from ranvier.data.cells import FOOTNOTE, MISSING, TRUTHS, Cells, as_text, clean, fold
 from ranvier.data.dates import DateFormat
 from ranvier.data.remarks import setting, shown
 

@@ -10,12 +10,9 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ranvier.arrays import Array
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
 #: What a column's type says that it holds. Text and mixed columns are "object".
 Storage = Literal["number", "duration", "date", "category", "object"]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.data.cells import Indices
+from ranvier.arrays import Indices
 from ranvier.ir.hashes import scramble
 
 _SAMPLE_ROWS, _VALUES_AT_ONCE = 1_000, 1 << 16

@@ -15,7 +15,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from ranvier.data.cells import FOOTNOTE, Dialect, Floats, Storage, as_text, clean, is_null
+from ranvier.arrays import Floats
+from ranvier.data.cells import FOOTNOTE, Dialect, Storage, as_text, clean, is_null
 from ranvier.data.numbers import read_duration, read_number
 from ranvier.data.remarks import shown
 

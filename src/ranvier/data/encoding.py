@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ranvier.arrays import Floats
 from ranvier.backends.inference import CompiledGraph
 from ranvier.data.calendars import CALENDARS, quotient
-from ranvier.data.cells import Floats
 from ranvier.data.reading import Reading
 from ranvier.data.steps import (
     CYCLES,

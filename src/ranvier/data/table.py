@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ranvier.arrays import Array, has_masked
-from ranvier.data.cells import Cells, Indices, Storage
+from ranvier.arrays import Array, Indices, has_masked
+from ranvier.data.cells import Cells, Storage
 from ranvier.data.dates import zone_named
 from ranvier.labels import require_same_order
 

@@ -10,9 +10,9 @@ from zlib import crc32
 
 import numpy as np
 
-from ranvier.arrays import Array
+from ranvier.arrays import Array, Floats, Indices
 from ranvier.backends.dispatch import backend
-from ranvier.data.cells import Cells, Floats, Indices, as_text, fold
+from ranvier.data.cells import Cells, as_text, fold
 
 #: Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from ranvier.arguments import look_up
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats, Indices, as_text
+from ranvier.arrays import Array, Floats, Indices
+from ranvier.data.cells import as_text
 from ranvier.data.copies import copied_sets
 from ranvier.data.encoding import Binning
 from ranvier.data.reading import Column

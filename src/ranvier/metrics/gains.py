@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ranvier.metrics.queries import Floats, Indices, Queries
+from ranvier.arrays import Floats, Indices
+from ranvier.metrics.queries import Queries
 from ranvier.nn.ranking import Gain, check_gain
 
 

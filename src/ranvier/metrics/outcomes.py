@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.metrics.queries import Floats, Indices
+from ranvier.arrays import Array, Floats, Indices
 from ranvier.metrics.ranking import Judgements
 from ranvier.metrics.thresholds import Thresholds
 from ranvier.nn.losses import Loss

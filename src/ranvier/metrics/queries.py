@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ranvier.arrays import as_numbers, refuse_masked
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
+from ranvier.arrays import Floats, Indices, as_numbers, refuse_masked
 
 
 class Queries:

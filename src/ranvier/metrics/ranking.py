@@ -6,9 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ranvier.arrays import Floats, Indices
 from ranvier.labels import require_same_order
 from ranvier.metrics.gains import discounts, ideal_dcg, scaled_gains, within
-from ranvier.metrics.queries import Floats, Indices, Queries, run_starts
+from ranvier.metrics.queries import Queries, run_starts
 from ranvier.nn.ranking import Gain
 
 Empty = Literal["skip", "zero", "one"]

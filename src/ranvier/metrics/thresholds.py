@@ -4,8 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.metrics.queries import Floats
+from ranvier.arrays import Array, Floats
 
 #: The scores by which a threshold can be tuned.
 GOALS = ("f1", "balanced_accuracy")

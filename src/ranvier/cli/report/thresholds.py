@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ranvier.arrays import Floats
 from ranvier.cli.report.charts import Axis, Chart
 from ranvier.cli.report.markup import section, table
-from ranvier.data.cells import Floats
 from ranvier.data.remarks import shown
 from ranvier.metrics.thresholds import Thresholds
 

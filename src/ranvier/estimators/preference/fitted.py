@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.estimators.immutable import Immutable
 from ranvier.estimators.preference.additive import Additive
 from ranvier.estimators.preference.comparisons import Comparisons, Observations

@@ -8,8 +8,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from ranvier.arguments import check_count
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.data.remarks import Remarks
 from ranvier.data.table import Table
 from ranvier.estimators.arguments import generator

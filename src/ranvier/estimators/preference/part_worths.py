@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.data.remarks import Remarks
 from ranvier.estimators.preference.items import Items
 from ranvier.estimators.preference.uncertainty import Uncertainty

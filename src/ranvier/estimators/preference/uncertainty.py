@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.data.remarks import Remarks
 from ranvier.data.table import Table
 from ranvier.estimators.preference.additive import Additive, Basis, posterior_about

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.estimators.immutable import Immutable
 from ranvier.estimators.surrogate.warps import warp
 

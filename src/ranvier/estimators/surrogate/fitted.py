@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.data.reading import Reading
 from ranvier.estimators.immutable import Immutable
 from ranvier.estimators.surrogate.layered import LastLayer

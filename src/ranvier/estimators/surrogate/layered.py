@@ -10,8 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from ranvier.arguments import check_count, look_up
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.data.copies import copy_groups
 from ranvier.estimators.immutable import Immutable
 from ranvier.estimators.surrogate.samples import Samples, Scaling, divisor

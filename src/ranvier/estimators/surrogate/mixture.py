@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.estimators.immutable import Immutable
 from ranvier.estimators.surrogate.process import LinearPath, Process
 from ranvier.estimators.surrogate.samples import divisor

@@ -7,8 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.estimators.immutable import Immutable
 from ranvier.estimators.surrogate import warps
 from ranvier.estimators.surrogate.covariance import FREQUENCIES, SINE_SHIFT, Covariance, Design

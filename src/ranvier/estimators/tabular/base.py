@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.estimators.immutable import fitted_attribute
 from ranvier.estimators.tabular.explanation.explainer import Explainer, explainer_of
 from ranvier.estimators.tabular.explanation.result import Explanation

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranvier.data.cells import Floats, Indices
+from ranvier.arrays import Floats, Indices
 from ranvier.estimators.tabular.member import Task
 
 #: For each number of candidates, the steps in which their weights are tried.

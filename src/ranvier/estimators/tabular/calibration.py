@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from ranvier.data.cells import Floats, Indices
+from ranvier.arrays import Floats, Indices
 from ranvier.estimators.tabular.head import Head
 
 # Normal priors that keep a few rows from moving the probabilities far, as standard deviations.

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import softmax
 
 from ranvier.arguments import check_number
-from ranvier.arrays import Array
-from ranvier.data.cells import Cells, Floats, Indices, as_text, fold, is_null
+from ranvier.arrays import Array, Floats, Indices
+from ranvier.data.cells import Cells, as_text, fold, is_null
 from ranvier.data.inference import Hints
 from ranvier.data.reading import Column
 from ranvier.data.remarks import warn

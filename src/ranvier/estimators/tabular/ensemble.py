@@ -8,7 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from ranvier.data.cells import Floats, Indices
+from ranvier.arrays import Floats, Indices
 from ranvier.data.encoding import Encoding
 from ranvier.estimators.tabular import linear, rules
 from ranvier.estimators.tabular.blend import LEAST_WEIGHT, HeldPart, blend_weights

@@ -10,8 +10,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import column_or_1d
 
 from ranvier.arguments import check_levels, check_number
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.data.reading import Column
 from ranvier.estimators.immutable import fitted_attribute
 from ranvier.estimators.tabular.base import EnsembleModel

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.data.inference import SPARSE_WIDTH, Hints, column_named, infer_column
 from ranvier.data.reading import Column, Reading
 from ranvier.data.remarks import Remarks, shown

@@ -7,9 +7,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from ranvier.arrays import Array
+from ranvier.arrays import Array, Floats, Indices
 from ranvier.backends.inference import CompiledGraph
-from ranvier.data.cells import Floats, Indices
 from ranvier.data.encoding import Encoding, row_of_values, run_on_columns
 from ranvier.data.reading import Column, Reading
 from ranvier.data.remarks import Remarks, shown

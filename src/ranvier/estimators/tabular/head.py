@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.ir import ops
 from ranvier.ir.building import constant, formula_of
 from ranvier.ir.graph import DOUBLE, Node

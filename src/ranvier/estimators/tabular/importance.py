@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.estimators.tabular.ensemble import Ensemble
 from ranvier.estimators.tabular.splits import MANY_OUTPUTS
 

@@ -12,7 +12,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from ranvier.data.cells import Cells, Floats, Indices
+from ranvier.arrays import Floats, Indices
+from ranvier.data.cells import Cells
 from ranvier.data.encoding import Binning, Encoding, fit_encoding
 from ranvier.data.reading import Column, Reading
 from ranvier.data.remarks import shown

@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ranvier.arrays import Array
+from ranvier.arrays import Array, Floats, Indices
 from ranvier.data.categories import Vocabulary, distinct_texts
-from ranvier.data.cells import Floats, Indices
 from ranvier.data.dates import DateFormat
 from ranvier.data.inference import SPARSE_WIDTH, infer_format
 from ranvier.data.names import find_names

@@ -15,7 +15,7 @@ from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
 
 from ranvier.arguments import check_number
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.data.inference import Hints, fit_reading
 from ranvier.data.reading import Reading
 from ranvier.data.remarks import Remarks, shown, warn

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.data.encoding import Binning, Encoding
 from ranvier.estimators.tabular.member import Candidate, Solution, Task
 from ranvier.estimators.tabular.ridge import MOST_DIRECT, Ridge, fit_adaptive_ridge, fit_ridge, one_hot

@@ -9,8 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats, Indices
+from ranvier.arrays import Array, Floats, Indices
 from ranvier.data.encoding import Encoding
 from ranvier.estimators.tabular.constraints import Constraints
 from ranvier.estimators.tabular.recipe import Recipe

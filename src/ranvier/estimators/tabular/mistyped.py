@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats, Indices
+from ranvier.arrays import Array, Floats, Indices
 from ranvier.data.encoding import Binning, fit_encoding
 from ranvier.data.inference import Hints, fit_reading
 from ranvier.data.reading import Column, Reading

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.data.encoding import Encoding
 from ranvier.ir import building, ops
 from ranvier.ir.building import constant, formula_of, take

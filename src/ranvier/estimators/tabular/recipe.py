@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.arguments import check_count, look_up
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.data.encoding import Binning, Encoding
 from ranvier.data.steps import Coded
 from ranvier.nn.layers import Dense, Factors, Layer, Lookup

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.arguments import look_up
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.estimators.tabular.head import Head
 from ranvier.metrics.outcomes import root_mean_square
 from ranvier.nn import losses

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats, Indices
+from ranvier.arrays import Array, Floats, Indices
 from ranvier.data.inference import Hints, column_named
 from ranvier.data.reading import Column
 from ranvier.data.remarks import shown, warn

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.estimators.tabular.splits import Fold
 
 #: Up to this many rows or columns the equations are solved exactly, and otherwise by conjugate gradients.

@@ -11,8 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats, Indices
+from ranvier.arrays import Array, Floats, Indices
 from ranvier.data.encoding import Encoding
 from ranvier.estimators.tabular.member import Candidate, Solution, Task
 from ranvier.estimators.tabular.splits import Fold, with_whole

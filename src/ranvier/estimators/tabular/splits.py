@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.data.cells import Floats, Indices
+from ranvier.arrays import Floats, Indices
 from ranvier.data.copies import copy_groups, repeated_rows
 from ranvier.data.encoding import Encoding
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats, Indices
+from ranvier.arrays import Array, Floats, Indices
 from ranvier.data.encoding import Encoding
 from ranvier.data.reading import Reading
 from ranvier.data.remarks import Remarks

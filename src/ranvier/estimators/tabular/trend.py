@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ranvier.data.cells import Floats
+from ranvier.arrays import Floats
 from ranvier.data.encoding import Encoding, reaches
 from ranvier.data.steps import NO_LIMIT, Binned, Scaled
 from ranvier.estimators.tabular.ensemble import Ensemble

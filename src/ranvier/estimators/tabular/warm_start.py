@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.arrays import Array
+from ranvier.arrays import Array, Floats, Indices
 from ranvier.data.categories import Vocabulary, fit_vocabulary
-from ranvier.data.cells import Floats, Indices
 from ranvier.data.encoding import Encoding
 from ranvier.data.inference import Hints
 from ranvier.data.names import find_names

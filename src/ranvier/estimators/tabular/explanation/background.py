@@ -6,8 +6,7 @@ shuffled apart. That keeps each column's distribution and the main dependencies 
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.data.reading import Reading
 from ranvier.data.remarks import Remarks
 from ranvier.data.table import Table

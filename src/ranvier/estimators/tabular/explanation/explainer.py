@@ -8,9 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from ranvier.arguments import check_count, look_up
-from ranvier.arrays import Array
+from ranvier.arrays import Array, Floats
 from ranvier.backends.inference import CompiledGraph
-from ranvier.data.cells import Floats
 from ranvier.data.encoding import Encoding, row_of_values, run_on_columns
 from ranvier.estimators.tabular.explanation.members import Embedder, ExplainedMember
 from ranvier.estimators.tabular.explanation.result import Explanation, cells_of

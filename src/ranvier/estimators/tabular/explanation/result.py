@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.arrays import Array
-from ranvier.data.cells import Floats
+from ranvier.arrays import Array, Floats
 from ranvier.data.reading import Reading
 
 _FIELDS = ("values", "base_values", "data", "display_data", "feature_names", "output_names")
