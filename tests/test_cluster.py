@@ -41,10 +41,10 @@ def client():
         yield client
 
 
-def on_cluster(client, function):
+def on_cluster(client, function, **options):
     """The function's result, and the workers that ran tasks for it."""
     client.wait_for_workers(2)
-    with joblib.parallel_config(backend="dask"), get_task_stream(client) as tasks:
+    with joblib.parallel_config(backend="dask", **options), get_task_stream(client) as tasks:
         result = function()
     return result, [task["worker"] for task in tasks.data]
 
@@ -88,6 +88,24 @@ def test_a_search_runs_on_the_workers_even_if_its_fits_send_out_members(client, 
     assert len(workers) >= 4
     np.testing.assert_array_equal(remote.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"])
     np.testing.assert_array_equal(remote.predict(X), local.predict(X))
+
+
+def test_members_go_only_to_the_workers_that_joblib_was_given(client):
+    client.wait_for_workers(2)
+    chosen = list(client.nthreads())[1:]
+    _, workers = on_cluster(client, lambda: regressor().fit(X, y), workers=chosen)
+    assert set(workers) == set(chosen)
+
+
+def test_members_go_to_the_client_that_joblib_was_given(client, expected):
+    with (
+        Client(client.scheduler.address, set_as_default=False) as other,
+        patch.object(other, "submit", wraps=other.submit) as submit,
+        joblib.parallel_config(backend="dask", client=other),
+    ):
+        model = regressor().fit(X, y)
+    assert submit.call_count >= len(model.learning_curves_)
+    np.testing.assert_array_equal(model.predict(X), expected)
 
 
 def test_a_time_limit_reaches_the_workers(client):

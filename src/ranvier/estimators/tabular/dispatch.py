@@ -47,8 +47,8 @@ class BackgroundThread:
 def dispatcher(n_jobs: int) -> Iterator[Dispatch]:
     """Enter this on the caller's thread, to which joblib's settings belong. Any thread may then dispatch."""
     with ExitStack() as stack:
-        if type(get_active_backend()[0]).__name__ == "DaskDistributedBackend" and (dask := _on_dask(stack)):
-            yield dask
+        if type(backend := get_active_backend()[0]).__name__ == "DaskDistributedBackend":
+            yield _on_dask(backend.client, backend.submit_kwargs, stack)
             return
         try:
             parallel = Parallel(n_jobs, prefer="threads", batch_size=1, return_as="generator")
@@ -57,23 +57,24 @@ def dispatcher(n_jobs: int) -> Iterator[Dispatch]:
         yield lambda jobs: parallel(delayed(job)() for job in jobs)
 
 
-def _on_dask(stack: ExitStack) -> Dispatch | None:
+def _on_dask(client: Any, options: dict[str, Any], stack: ExitStack) -> Dispatch:
     """joblib would wait for ever on a task that Dask has given up, such as one that runs workers out of memory."""
     import distributed
 
-    client: Any = None
     with suppress(ValueError):
-        client = distributed.get_client()
-        client = stack.enter_context(distributed.worker_client())  # on a worker, frees the caller's place for the jobs
+        stack.enter_context(distributed.worker_client())  # on a worker, frees the caller's place for the jobs
     futures: list[Any] = []
 
     def dispatch(jobs: list[Callable[[], Any]]) -> Iterator[Any]:
         with warnings.catch_warnings():
             # Dask's advice is to scatter the data, which would then be lost with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            own = [client.submit(job, key=f"ranvier-member-{uuid4().hex}", priority=-at) for at, job in enumerate(jobs)]
+            own = [
+                client.submit(job, key=f"ranvier-member-{uuid4().hex}", **{"priority": -at} | options)
+                for at, job in enumerate(jobs)
+            ]
         futures.extend(own)
         return (future.result() for future in own)
 
     stack.callback(lambda: futures and client.cancel(futures))
-    return dispatch if client else None
+    return dispatch
