@@ -40,6 +40,16 @@ def test_quantiles_follow_each_rows_spread_and_skew(skewed):
     assert_allclose(X.assign(inside=is_inside(model, X, y)).groupby("kind").inside.mean(), 0.9, atol=0.05)
 
 
+def test_a_noisy_minority_is_covered_as_often_as_the_rest():
+    def coverages(seed):
+        random = np.random.default_rng(seed)
+        X = pd.DataFrame({"x": random.normal(size=5500), "kind": random.choice(["calm", "wild"], 5500, p=[0.8, 0.2])})
+        y = X.x + random.normal(size=5500) * np.where(X.kind == "wild", 5, 0.5)
+        return pd.Series(is_inside(fit(X[:500], y[:500]), X[500:], y[500:])).groupby(X.kind[500:].to_numpy()).mean()
+
+    assert_allclose(np.mean([coverages(seed) for seed in range(24)], axis=0), 0.9, atol=0.025)
+
+
 def test_quantiles_never_cross_and_an_interval_is_two_of_them(skewed):
     model, random = skewed[0], np.random.default_rng(1)
     x = np.r_[random.normal(size=300) * 10 ** random.uniform(0, 9, 300), np.nan, np.inf, -1e300]

@@ -26,6 +26,7 @@ _ROWS_PER_BAND, _MOST_BANDS = 150, 12
 #: A warm start with fewer held-out rows keeps its ranges. More rows, or more errors over all outputs, are sampled.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_ERRORS = 100, 30_000, 300_000
 _UNITS, _FOLDS, _ROUNDS, _MOST_STEPS_PER_ROUND, _MOST_LEVELS = 32, 3, 8, 50, 1000
+_SHARPENINGS = (1, 1.03, 1.06, 1.1, 1.2)
 #: The levels at which the calibration is kept. So few say nothing about any one row.
 _TAIL = np.array([1e-6, 0.001, 0.005, 0.01, 0.0175, 0.025, 0.0375])
 _KEPT = np.r_[_TAIL, np.linspace(0.05, 0.95, 19).round(2), 1 - _TAIL[::-1]]
@@ -229,7 +230,24 @@ def _cross_fitted(
     for fold, (network, (_, parameters)) in enumerate(zip(networks, runs, strict=True)):
         network.set_flat_parameters(parameters[best])
         outputs[folds == fold] = network.predict(inputs[folds == fold], n_threads=1)
-    return tuple(networks), outputs
+    return tuple(networks), _sharpened(networks, outputs, targets, weights)
+
+
+def _sharpened(networks: Sequence[Network], outputs: Floats, targets: Array, weights: Floats) -> Floats:
+    """Scale the networks' log gaps about their mean, by the factor that suits the held-out `outputs`. Return those.
+
+    Weight decay and early stopping draw all rows' spreads together, so the noisiest rows would be covered too seldom.
+    """
+    center, is_gap = outputs.mean(axis=0), np.arange(outputs.shape[1]) % len(LEVELS) > 0
+    deviations, wanted = (outputs - center).T.copy(), targets.T.copy()
+    factors = min(
+        (np.where(is_gap, factor, 1) for factor in _SHARPENINGS),
+        key=lambda each: _pinball(center[:, None] + each[:, None] * deviations, wanted).sum(axis=0) @ weights,
+    )
+    for network in networks:
+        network.weights[-1][...] *= factors
+        network.biases[-1] = center + factors * (network.biases[-1] - center)
+    return np.asarray(center + factors * deviations.T)
 
 
 def _network(encoding: Encoding | None, width: int, start: Floats, seed: int) -> Network:
