@@ -1,6 +1,5 @@
 """`RandomState.shuffle` in native code: the same orders from the same draws, several times as fast."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from ranvier.backends.cpu.kernels.registry import Span, emits
 from ranvier.backends.cpu.vector.builder import Builder
 from ranvier.backends.cpu.vector.values import INT, Matrix, Pointer, Value
 from ranvier.compiler.program import Kernel, Slot, serial
+from ranvier.pool import Pool
 
 #: The words of a Mersenne Twister's state, and how many of them are renewed at once.
 _WORDS, _LANES = 624, 8
@@ -39,23 +39,19 @@ class Shuffler:
 
     def fill(self, orders: Array) -> None:
         """Shuffle once for each row of `orders`, and copy the order there."""
-        counters, idle = self._counters, _IDLE[self._backend]
-        try:
-            kernel, run = idle.pop()
-        except IndexError:
-            kernel = _Shuffles(*map(Slot, (np.int64, np.int64, np.int64, np.uint32, np.uint32)))
-            run = self._backend.link([serial(kernel)]).run
-        slots, counters[_ORDERS_LEFT] = vars(kernel).values(), len(orders)
-        for slot, array in zip(slots, (counters, self._order, orders[::-1], self._twister, self._draws), strict=True):
-            slot.bind(array)
-        while counters[_ORDERS_LEFT]:
-            if self._twister is None:
-                counters[_USED:] = 0, (counters[_ORDERS_LEFT] - 1) * (counters[_ROWS] - 1) + counters[_LAST]
-                kernel.draws.bind(self._random.randint(0, 2**32, counters[_DRAWN], dtype=np.uint32))
-            run()
-        for slot in slots:
-            slot.bind(None)
-        idle.append((kernel, run))
+        counters = self._counters
+        counters[_ORDERS_LEFT] = len(orders)
+        with _LINKED.borrow(self._backend) as (kernel, run):
+            slots, arrays = vars(kernel).values(), (counters, self._order, orders[::-1], self._twister, self._draws)
+            for slot, array in zip(slots, arrays, strict=True):
+                slot.bind(array)
+            while counters[_ORDERS_LEFT]:
+                if self._twister is None:
+                    counters[_USED:] = 0, (counters[_ORDERS_LEFT] - 1) * (counters[_ROWS] - 1) + counters[_LAST]
+                    kernel.draws.bind(self._random.randint(0, 2**32, counters[_DRAWN], dtype=np.uint32))
+                run()
+            for slot in slots:
+                slot.bind(None)
 
 
 @dataclass
@@ -71,8 +67,13 @@ class _Shuffles(Kernel):
     draws: Slot
 
 
-#: The linked kernels that no thread is using. Linking takes as long as 50,000 swaps.
-_IDLE: defaultdict[CpuBackend, list[tuple[_Shuffles, Callable[[], object]]]] = defaultdict(list)
+def _link(backend: CpuBackend) -> tuple[_Shuffles, Callable[[], object]]:
+    kernel = _Shuffles(*map(Slot, (np.int64, np.int64, np.int64, np.uint32, np.uint32)))
+    return kernel, backend.link([serial(kernel)]).run
+
+
+#: Linking takes as long as 50,000 swaps.
+_LINKED = Pool(_link)
 
 
 @emits(_Shuffles)

@@ -1,6 +1,5 @@
 """Splitting text into words and phrases and hashing them, in one native pass over the bytes."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from zlib import crc32
@@ -13,6 +12,7 @@ from ranvier.backends.cpu.kernels.registry import Span, emits
 from ranvier.backends.cpu.vector.builder import Builder
 from ranvier.backends.cpu.vector.values import INT, Matrix, Value
 from ranvier.compiler.program import Kernel, Slot, serial
+from ranvier.pool import Pool
 
 #: CRC-32 keeps its state inverted.
 _ONES = 0xFFFFFFFF
@@ -35,12 +35,8 @@ def hash_terms(backend: CpuBackend, texts: Sequence[bytes], most_words: int) -> 
     # A text has no more terms than bytes, counting its final zero. So the set is never more than half full.
     seen = np.zeros(2 << max(map(len, texts), default=0).bit_length(), np.int64)
     hashes, offsets = np.empty(len(text), np.int64), np.zeros(len(texts) + 1, np.int64)
-    try:
-        hasher = _idle[backend].pop()
-    except IndexError:
-        hasher = _Hasher(backend)
-    hasher.run((len(texts), most_words, len(seen)), text, seen, hashes, offsets)
-    _idle[backend].append(hasher)
+    with _HASHERS.borrow(backend) as hasher:
+        hasher.run((len(texts), most_words, len(seen)), text, seen, hashes, offsets)
     return hashes[: offsets[-1]], offsets
 
 
@@ -60,7 +56,7 @@ class _Hasher:
             slot.bind(None)
 
 
-_idle: defaultdict[CpuBackend, list[_Hasher]] = defaultdict(list)
+_HASHERS = Pool(_Hasher)
 
 
 @dataclass

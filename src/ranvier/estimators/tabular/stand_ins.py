@@ -1,11 +1,10 @@
 """Predicting with many members of few architectures."""
 
-from collections import defaultdict
 from typing import Any
 
 from ranvier.arrays import Array
-from ranvier.nn.architecture import Architecture
 from ranvier.nn.network import Network
+from ranvier.pool import Pool
 
 
 class StandIns:
@@ -15,19 +14,13 @@ class StandIns:
     """
 
     def __init__(self) -> None:
-        self._idle: defaultdict[Architecture, list[Network]] = defaultdict(list)
+        self._pool = Pool(Network.holding)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StandIns, ()
 
     def __call__(self, network: Network, inputs: Any, n_threads: int = 1) -> Array:
         """What `network.predict` would give."""
-        idle = self._idle[network.architecture]
-        try:
-            stand_in = idle.pop()
-        except IndexError:
-            stand_in = Network.holding(network.architecture)
-        stand_in.storage[...] = network.storage
-        outputs = stand_in.predict(inputs, n_threads=n_threads)
-        idle.append(stand_in)
-        return outputs
+        with self._pool.borrow(network.architecture) as stand_in:
+            stand_in.storage[...] = network.storage
+            return stand_in.predict(inputs, n_threads=n_threads)
