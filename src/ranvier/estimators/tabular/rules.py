@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from ranvier.arrays import Array, Floats, Indices
 from ranvier.data.encoding import Encoding
@@ -125,8 +126,7 @@ def _probabilities(scores: Array) -> Array:
     """Along the first axis. A lone score is the log odds."""
     if len(scores) == 1:
         return np.asarray((1 + np.tanh(scores / 2)) / 2)
-    powers = np.exp(scores - scores.max(axis=0))
-    return np.asarray(powers / powers.sum(axis=0))
+    return np.asarray(softmax(scores, axis=0))
 
 
 def _by_leaf(leaves: Indices, values: Array) -> Floats:
