@@ -145,7 +145,7 @@ def export(
 def main() -> None:
     # Where standard error is closed, `print` would put the remarks among the results.
     sys.stderr = sys.stderr or io.StringIO()
-    # Where standard output is, only a command that has results to print should fail.
+    # Where standard output is closed, only a command that has results to print should fail.
     sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", encoding="utf-8")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

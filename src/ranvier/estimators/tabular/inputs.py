@@ -33,6 +33,7 @@ _FOLDS, _MOST_VECTORS, _EXACT_IN_HALF = 5, 8, 2048
 _MANY_LEVELS = 100
 #: A text of up to this many terms in a row is crossed with a category, if that removes this share of the ridge's error.
 _SHORT_TEXT, _WORTH_CROSSES = 30, 0.01
+#: A prior variance that holds a coefficient at zero.
 _SWITCHED_OFF = 1e-9
 
 

@@ -27,7 +27,10 @@ SPARSE_FAN_IN = 256
 LAZY_ROWS = 2_000
 #: Below this many rows, overfitting is the greater danger.
 SMALL_ROWS = 4_000
-_RARE, _SHORT_MEMORY, _LONG_MEMORY = 0.4, 0.95, 0.999
+#: Below this `rarity`, events count as rare.
+_RARE = 0.4
+#: Values of Adam's second beta.
+_SHORT_MEMORY, _LONG_MEMORY = 0.95, 0.999
 #: Where a candidate departs from the recipe, for each of the `rivals`.
 RIVALS: dict[str, Callable[["Recipe"], dict[str, Any]]] = {
     "smooth": lambda recipe: {"binning": replace(recipe.binning, bins=0, gain=1.0), "first_rate": 1.0},

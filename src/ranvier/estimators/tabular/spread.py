@@ -26,6 +26,7 @@ _ROWS_PER_BAND, _MOST_BANDS = 150, 12
 #: A warm start with fewer held-out rows keeps its ranges. More rows, or more errors over all outputs, are sampled.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_ERRORS = 100, 30_000, 300_000
 _UNITS, _FOLDS, _ROUNDS, _MOST_STEPS_PER_ROUND, _MOST_LEVELS = 32, 3, 8, 50, 1000
+#: The factors that are tried on the differences between rows' log gaps.
 _SHARPENINGS = (1, 1.03, 1.06, 1.1, 1.2)
 #: The levels at which the calibration is kept. So few say nothing about any one row.
 _TAIL = np.array([1e-6, 0.001, 0.005, 0.01, 0.0175, 0.025, 0.0375])
